@@ -1,0 +1,44 @@
+"""Git for agent evaluation. The names here are the verbs of `trvs`; each loads on first use."""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Agent": "substrates.agents",
+    "Confinement": "sandbox.launch",
+    "Disagreement": "objects.refusal",
+    "Harness": "plumbing.harness",
+    "Limits": "sandbox.launch",
+    "Refusal": "objects.refusal",
+    "Store": "objects.store",
+    "cat_object": "plumbing.cat_object",
+    "checkout_snapshot": "plumbing.checkout_snapshot",
+    "doctor": "porcelain.doctor",
+    "eval_one": "porcelain.eval_one",
+    "evaluate": "porcelain.evaluate",
+    "hash_object": "plumbing.hash_object",
+    "init": "porcelain.init",
+    "open_environment": "plumbing.open_environment",
+    "pack": "porcelain.pack",
+    "rev_parse": "plumbing.rev_parse",
+    "run_agent": "plumbing.run_agent",
+    "score": "plumbing.score",
+    "show_ref": "plumbing.show_ref",
+    "update_ref": "plumbing.update_ref",
+    "verify_closure": "plumbing.verify_closure",
+    "verify_episodes": "porcelain.verify_episode",
+    "write_snapshot": "plumbing.write_snapshot",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'traaviis' has no attribute {name!r}")
+    return getattr(import_module(f"traaviis.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

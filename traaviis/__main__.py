@@ -1,0 +1,3 @@
+from traaviis.cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""The `trvs` command: a lazy table of verbs, and the one place where a refusal becomes text."""
+
+import errno
+import os
+import signal
+import sys
+import warnings
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from traaviis import __version__
+from traaviis.objects.refusal import Refusal
+from traaviis.plumbing.console import say
+
+# Each command's module and summary. The summary is here so that `--help` imports nothing.
+_SECTIONS = {
+    "Daily commands": {
+        "init": ("porcelain.init", "Start an environment from a template"),
+        "pack": ("porcelain.pack", "Freeze an env.toml folder into the store"),
+        "eval": ("porcelain.evaluate", "Run an agent on an environment's tasks and score it"),
+        "eval-one": ("porcelain.eval_one", "Run an agent on one task"),
+        "verify-episode": ("porcelain.verify_episode", "Replay episodes with no agent"),
+        "doctor": ("porcelain.doctor", "Check this machine, and say how to get a sandbox"),
+    },
+    "Plumbing": {
+        "hash-object": ("plumbing.hash_object", "Print a file's id, and optionally store it"),
+        "cat-object": ("plumbing.cat_object", "Print an object"),
+        "rev-parse": ("plumbing.rev_parse", "Turn names and prefixes into ids"),
+        "show-ref": ("plumbing.show_ref", "List refs"),
+        "update-ref": ("plumbing.update_ref", "Move or delete a ref"),
+        "write-snapshot": ("plumbing.write_snapshot", "Freeze a tree and print its id"),
+        "checkout-snapshot": ("plumbing.checkout_snapshot", "Write a snapshot out"),
+        "verify-closure": ("plumbing.verify_closure", "Check that all an object reaches is whole"),
+        "open-environment": ("plumbing.open_environment", "Check a package and take it in"),
+        "run-agent": ("plumbing.run_agent", "Run an agent and print its attempt"),
+        "score": ("plumbing.score", "Verify an attempt and print the episode id"),
+    },
+}
+_COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
+
+_OS_HINTS = {
+    errno.ENOSPC: ("DISK_FULL", "free some disk and try again; nothing that was kept is lost"),
+    errno.EDQUOT: ("DISK_FULL", "free some disk and try again; nothing that was kept is lost"),
+    errno.ENOENT: ("FILE_MISSING", "check the path"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"traaviis.{_COMMANDS[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = "".join(f" Did you mean {n}?" for n in get_close_matches(args[0], _COMMANDS, 1))
+            ctx.fail(f"No such command {args[0]!r}.{near}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as stop:
+            # Caught here, since click would drop the message that says how to go on.
+            say(f"\n{stop.args[0]}" if stop.args else "", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="trvs")
+def trvs() -> None:
+    """Git for agent evaluation: sandboxed episodes, with receipts that verify offline.
+
+    Exit codes: 0 done and agreed, 1 ran and disagreed, 2 no verdict.
+    """
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", err=True)
+    try:
+        sys.exit(trvs.main(prog_name="trvs", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as bare:
+        click.echo(bare.format_message())
+        sys.exit(0)
+    except click.ClickException as mistake:
+        context = getattr(mistake, "ctx", None)
+        command = context.command_path if context else "trvs"
+        _refuse(Refusal("USAGE", mistake.format_message(), f"see `{command} --help`"))
+    except click.Abort:
+        sys.exit(130)
+    except Refusal as refusal:
+        _refuse(refusal)
+    except OSError as failure:
+        code, hint = _OS_HINTS.get(
+            failure.errno or 0, ("IO_ERROR", "check the path and permissions")
+        )
+        where = f"{os.fsdecode(failure.filename)}: " if isinstance(failure.filename, str) else ""
+        _refuse(Refusal(code, f"{where}{failure.strerror or failure}", hint))
+
+
+def _refuse(refusal: Refusal) -> NoReturn:
+    say(str(refusal), err=True)
+    say(f"next: {refusal.hint}", err=True)
+    sys.exit(refusal.exit_code)

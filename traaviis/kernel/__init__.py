@@ -1,0 +1,1 @@
+"""Sessions, scoring and the verifier registry. The kernel knows no substrate."""

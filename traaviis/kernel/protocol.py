@@ -1,0 +1,121 @@
+"""What the kernel asks of a substrate and of a verifier."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import (
+    BlobId,
+    OutputId,
+    Reward,
+    State,
+    TaskId,
+    TaskSpec,
+    TraceId,
+    load,
+)
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Objects
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    spec: TaskSpec
+    reward: Reward
+
+    @classmethod
+    def load(cls, objects: Objects, task_id: str) -> "Task":
+        spec = load(objects, task_id, TaskSpec)
+        if not objects.has(spec.reward_id):
+            raise Refusal(
+                "KERNEL_REWARD_UNRESOLVED",
+                f"{task_id} names the reward {spec.reward_id}, which is not in the store",
+                "pack or open the task's package",
+            )
+        return cls(task_id, spec, load(objects, spec.reward_id, Reward))
+
+    @property
+    def signals(self) -> list[str]:
+        """Return the declared signals: the reward's, and those that the plan lists."""
+        plan = self.spec.verifier_plan
+        return sorted({*self.reward.signals, *plan.required, *plan.not_applicable})
+
+
+class Notes(msgspec.Struct):
+    """What differs between equal runs. It is kept, and enters no id."""
+
+    files: dict[str, BlobId] = {}
+    seconds: dict[str, float] = {}
+    usage: dict[str, float] = {}
+
+
+class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """What an agent did, before any verifier has looked at it."""
+
+    attempt_version: Literal["traaviis.attempt.v1"] = "traaviis.attempt.v1"
+    task_id: TaskId
+    # None when the task could not be run, so that no agent was started.
+    trace_id: TraceId | None = None
+    outputs: dict[str, OutputId | None] = {}
+    execution_facts: Document = {}
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    detail: Document = field(default_factory=dict)
+    logs: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Submission(Protocol):
+    """An attempt, opened so that verifiers can read it."""
+
+    @property
+    def violations(self) -> list[str]:
+        """The paths that it wrote against the task's policy."""
+
+    @property
+    def derived_facts(self) -> Document:
+        """Execution facts that follow from the attempt, and that replay derives again."""
+
+
+class Verifier(Protocol):
+    @property
+    def version(self) -> str: ...
+
+    def applies(self, task: Task) -> bool: ...
+
+    def check_fixture(self, task: Task) -> Verdict | None:
+        """Before an agent is paid for: return an `error` if the task itself is broken."""
+
+    def verify(self, task: Task, submission: Any) -> Verdict: ...
+
+
+class Interaction(Protocol):
+    """A subject that an agent drives step by step."""
+
+    def observe(self) -> Document: ...
+
+    def step(self, action: Document) -> Document: ...
+
+    def reset(self) -> Document: ...
+
+
+class Substrate(Protocol):
+    profile: str
+    replayability: str
+    output_names: tuple[str, ...]
+    derived_fact_names: tuple[str, ...]
+
+    def interact(self, task: Task) -> Interaction | None:
+        """Begin an interaction, or return None if the substrate has none."""
+
+    def open(self, task: Task, attempt: Attempt, batch: Batch) -> Submission: ...
+
+    def verifying_facts(self, task: Task) -> Document:
+        """Return the execution facts of the machine that verifies."""

@@ -1,0 +1,137 @@
+"""Judging an attempt and sealing the receipt. Scoring and replay both come through here."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from traaviis.kernel.protocol import Attempt, Notes, Substrate, Task, Verdict, Verifier
+from traaviis.kernel.registry import WORLD_SIGNALS
+from traaviis.kernel.reward import score
+from traaviis.objects import ids
+from traaviis.objects.canonical import Document
+from traaviis.objects.store import Batch
+
+_EVIDENCE = "traaviis.verifier-evidence.v1"
+_UNWIRED = Verdict("not_applicable")
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A receipt, with the evidence behind it and the notes beside it."""
+
+    receipt: Document
+    verdicts: Mapping[str, Verdict]
+    notes: Notes
+
+    @property
+    def id(self) -> str:
+        return str(self.receipt["episode_id"])
+
+    @property
+    def problem(self) -> str | None:
+        """Say why there is no score, if there is none."""
+        if self.receipt["reward"] is not None:
+            return None
+        return "; ".join(
+            f"{name}: {verdict.detail.get('reason', 'this required verifier is not available')}"
+            for name, verdict in self.verdicts.items()
+            if verdict.state == "error" or self.receipt["status"] == "invalid"
+        )
+
+
+def obstacles(task: Task, wired: Mapping[str, Verifier]) -> dict[str, Verdict]:
+    """Return the verdicts that keep an agent from being started; none if it may be."""
+    required = task.spec.verifier_plan.required
+    if unwired := {name: _UNWIRED for name in sorted(required) if name not in wired}:
+        return unwired
+    checks = {name: verifier.check_fixture(task) for name, verifier in wired.items()}
+    return {name: verdict for name, verdict in checks.items() if verdict}
+
+
+def judge(
+    substrate: Substrate, task: Task, wired: Mapping[str, Verifier], attempt: Attempt, batch: Batch
+) -> Episode:
+    """Verify an attempt, and put its evidence and receipt in the batch."""
+    began = time.monotonic()
+    submission = substrate.open(task, attempt, batch)
+    verdicts = {
+        name: wired[name].verify(task, submission) if name in wired else _UNWIRED
+        for name in task.signals
+    }
+    facts = {
+        name: fact
+        for name, fact in attempt.execution_facts.items()
+        if name not in substrate.derived_fact_names
+    }
+    receipt = {
+        "trace_id": attempt.trace_id,
+        "outputs": {name: attempt.outputs.get(name) for name in substrate.output_names},
+        "execution_facts": facts | submission.derived_facts,
+    }
+    seconds = {**attempt.notes.seconds, "verify": round(time.monotonic() - began, 3)}
+    notes = Notes(dict(attempt.notes.files), seconds, attempt.notes.usage)
+    return _seal(
+        substrate, task, wired, verdicts, receipt, bool(submission.violations), notes, batch
+    )
+
+
+def judge_unstarted(
+    substrate: Substrate,
+    task: Task,
+    wired: Mapping[str, Verifier],
+    blocking: Mapping[str, Verdict],
+    batch: Batch,
+) -> Episode:
+    """Seal the receipt of a task for which no agent was started."""
+    outputs = dict.fromkeys(substrate.output_names)
+    receipt = {"trace_id": None, "outputs": outputs, "execution_facts": None}
+    return _seal(substrate, task, wired, blocking, receipt, False, Notes(), batch)
+
+
+def _seal(
+    substrate: Substrate,
+    task: Task,
+    wired: Mapping[str, Verifier],
+    verdicts: Mapping[str, Verdict],
+    run: Document,
+    trespassed: bool,
+    notes: Notes,
+    batch: Batch,
+) -> Episode:
+    states = dict.fromkeys([*task.signals, *WORLD_SIGNALS], "not_applicable")
+    states |= {name: verdict.state for name, verdict in verdicts.items()}
+    result = score(task.reward, states, task.spec.verifier_plan.required, trespassed=trespassed)
+    started = run["trace_id"] is not None
+    evidence, versions = {}, {}
+    for name, verdict in verdicts.items():
+        if name not in wired and (name in WORLD_SIGNALS or not started):
+            continue
+        document = {
+            "evidence_version": _EVIDENCE,
+            "signal": name,
+            "state": verdict.state,
+            "detail": verdict.detail,
+        }
+        evidence[name] = {"format": _EVIDENCE, "digest": batch.put_json(document)}
+        signal = task.reward.signals.get(name)
+        versions[name] = {
+            "contract": signal.verifier if signal else None,
+            "implementation": wired[name].version if name in wired else None,
+        }
+        notes.files.update({label: batch.put(log) for label, log in verdict.logs.items() if log})
+    receipt = {
+        "episode_version": "traaviis.episode.v1",
+        "substrate_profile": substrate.profile,
+        "task_id": task.id,
+        "reward_id": task.spec.reward_id,
+        "subject": task.spec.subject,
+        "verification": states if started else {name: states[name] for name in verdicts},
+        "verification_evidence": evidence,
+        "verifier_versions": versions,
+        "reward": result.reward,
+        "status": result.status,
+        "validity": result.validity,
+        "replayability": substrate.replayability,
+        **run,
+    }
+    return Episode(ids.with_id(batch.put_document("episode", receipt), receipt), verdicts, notes)

@@ -1,0 +1,38 @@
+"""The reward engine: from verifier states to a score."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from traaviis.objects.documents import Reward, Status
+
+
+class Score(NamedTuple):
+    reward: float | None
+    status: Status
+
+    @property
+    def validity(self) -> str:
+        return "valid" if self.status == "ok" else "invalid"
+
+
+def score(
+    reward: Reward, states: Mapping[str, str], required: Collection[str], *, trespassed: bool
+) -> Score:
+    if trespassed:
+        return Score(0.0, "invalid")
+    if "error" in states.values():
+        return Score(None, "error")
+    if any(states[name] == "not_applicable" for name in required):
+        return Score(None, "invalid")
+    passed = (signal.weight for name, signal in reward.signals.items() if states[name] == "pass")
+    caps = (cap.reward_max for cap in reward.caps if states.get(cap.when.signal) == cap.when.state)
+    return Score(float(min([math.fsum(passed), *caps])), "ok")
+
+
+def bounds(reward: Reward) -> tuple[float, float]:
+    """Return the least and the most that an episode can score."""
+    weights = [signal.weight for signal in reward.signals.values()]
+    least = math.fsum(weight for weight in weights if weight < 0)
+    most = math.fsum(weight for weight in weights if weight > 0)
+    return min([least, *(cap.reward_max for cap in reward.caps)]), most

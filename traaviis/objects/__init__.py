@@ -1,0 +1,1 @@
+"""Canonical JSON, ids, typed documents, the object database, refs and pack files."""

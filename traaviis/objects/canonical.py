@@ -1,0 +1,69 @@
+"""Canonical JSON: the one spelling that ids hash, and the one that files are printed in."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from traaviis.objects.refusal import Refusal
+
+Document = dict[str, Any]
+
+MAX_DEPTH = 64
+
+_encoder = json.JSONEncoder(
+    sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":")
+)
+
+
+def canonical(value: object) -> bytes:
+    """Return the canonical bytes of a JSON value."""
+    try:
+        return _encoder.encode(value).encode()
+    except ValueError as cause:
+        raise Refusal(
+            "JSON_NONCANONICAL",
+            "a document holds NaN, an infinity or text that is not Unicode",
+            "use finite numbers and UTF-8 text",
+        ) from cause
+
+
+def pretty(value: object) -> bytes:
+    """Return a JSON value as it is printed in packages, exports and reports."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+def parse(data: bytes, source: object, code: str = "JSON_MALFORMED") -> Document:
+    """Read a JSON object that came from outside. What is returned has canonical bytes."""
+    try:
+        value = json.loads(data, object_pairs_hook=_unique_keys)
+        if not isinstance(value, dict):
+            raise ValueError("expected a JSON object")
+        _check_depth(value)
+        _encoder.encode(value).encode()
+    except RecursionError as cause:
+        raise Refusal(code, f"{source}: nested over {MAX_DEPTH} deep", "flatten it") from cause
+    except ValueError as cause:
+        raise Refusal(code, f"{source}: {cause}", "correct the JSON and try again") from cause
+    return value
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> Document:
+    document = dict(pairs)
+    if len(document) != len(pairs):
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {repeated!r} appears twice")
+    return document
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise RecursionError

@@ -1,0 +1,151 @@
+"""The LMDB file under a store: one handle a process, and a map that grows when it is full."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import lmdb
+
+from traaviis.objects.refusal import Refusal
+
+Result = TypeVar("Result")
+
+TABLES = ("objects", "refs", "log", "notes", "about", "memo")
+
+_FIRST_MAP_SIZE = 64 << 20
+
+
+class Tables:
+    """One transaction over the store's tables."""
+
+    def __init__(self, transaction: Any, handles: dict[str, Any]) -> None:
+        self._transaction = transaction
+        self._handles = handles
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        value: bytes | None = self._transaction.get(key, db=self._handles[table])
+        return value
+
+    def put(self, table: str, key: bytes, value: bytes) -> None:
+        self._transaction.put(key, value, db=self._handles[table])
+
+    def delete(self, table: str, key: bytes) -> None:
+        self._transaction.delete(key, db=self._handles[table])
+
+    def scan(
+        self, table: str, prefix: bytes = b"", start: bytes = b""
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the rows under a prefix in key order, from `start` on."""
+        cursor = self._transaction.cursor(db=self._handles[table])
+        if cursor.set_range(max(prefix, start)):
+            for key, value in cursor:
+                if not key.startswith(prefix):
+                    return
+                yield key, value
+
+    def scan_backward(
+        self, table: str, before: bytes | None = None
+    ) -> Iterator[tuple[bytes, bytes]]:
+        cursor = self._transaction.cursor(db=self._handles[table])
+        if cursor.prev() if before and cursor.set_range(before) else cursor.last():
+            yield from cursor.iterprev()
+
+    def count(self, table: str) -> int:
+        return int(self._transaction.stat(self._handles[table])["entries"])
+
+
+class Database:
+    """Runs functions inside transactions, from any thread."""
+
+    def __init__(self, folder: Path, *, writable: bool, durable: bool) -> None:
+        self._folder = folder
+        self._guard = threading.Condition(threading.Lock())
+        self._open_transactions = 0
+        with self._as_refusals():
+            self._environment = lmdb.open(
+                str(folder),
+                map_size=_FIRST_MAP_SIZE,
+                max_dbs=len(TABLES),
+                max_readers=1024,
+                readonly=not writable,
+                # A read-only folder cannot hold a reader table, and has no writer to fear.
+                lock=writable,
+                sync=durable,
+                mode=0o666,
+                lib_version=0,
+            )
+            if writable:
+                self._environment.reader_check()
+            self._handles = self._retrying(
+                lambda: {
+                    name: self._environment.open_db(name.encode(), create=writable)
+                    for name in TABLES
+                }
+            )
+
+    def read(self, action: Callable[[Tables], Result]) -> Result:
+        return self._transact(action, write=False)
+
+    def write(self, action: Callable[[Tables], Result]) -> Result:
+        """Commit all that `action` writes, durably, or none of it. It may be run again."""
+        return self._transact(action, write=True)
+
+    def copy_compacted(self, folder: Path) -> None:
+        with self._as_refusals():
+            self._environment.copy(str(folder), compact=True)
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _transact(self, action: Callable[[Tables], Result], *, write: bool) -> Result:
+        def once() -> Result:
+            with self._environment.begin(write=write) as transaction:
+                return action(Tables(transaction, self._handles))
+
+        try:
+            return self._retrying(once)
+        except lmdb.Error as cause:
+            raise self._refusal(cause) from cause
+
+    def _retrying(self, action: Callable[[], Result]) -> Result:
+        while True:
+            with self._guard:
+                self._open_transactions += 1
+            try:
+                return action()
+            except (lmdb.MapFullError, lmdb.MapResizedError):
+                pass
+            finally:
+                with self._guard:
+                    self._open_transactions -= 1
+                    self._guard.notify_all()
+            self._grow()
+
+    def _grow(self) -> None:
+        # Resizing invalidates this process's open transactions, so wait until it has none.
+        with self._guard:
+            self._guard.wait_for(lambda: not self._open_transactions)
+            mapped = self._environment.info()["map_size"]
+            written = (self._folder / "data.mdb").stat().st_size
+            self._environment.set_mapsize(max(mapped + _FIRST_MAP_SIZE, 2 * written))
+
+    @contextlib.contextmanager
+    def _as_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except lmdb.Error as cause:
+            raise self._refusal(cause) from cause
+
+    def _refusal(self, cause: Exception) -> Refusal:
+        damage = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError)
+        if isinstance(cause, (*damage, lmdb.VersionMismatchError, lmdb.IncompatibleError)):
+            return Refusal(
+                "STORE_CORRUPT", f"{self._folder}: {cause}", "restore the store from another copy"
+            )
+        return Refusal(
+            "STORE_UNWRITABLE",
+            f"{self._folder}: {cause}",
+            "free some disk, check the folder's permissions, or point TRVS_DIR elsewhere",
+        )

@@ -1,0 +1,197 @@
+"""Typed views of documents. Ids hash the raw JSON, so keys that a view omits are never lost."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from traaviis.objects.canonical import Document
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Objects
+
+View = TypeVar("View")
+
+REPOSITORY = "residency.repository.v1"
+
+BlobId = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
+SnapshotId = Annotated[str, Meta(pattern=r"\Asnap-[0-9a-f]{64}\Z")]
+RewardId = Annotated[str, Meta(pattern=r"\Arew-[0-9a-f]{64}\Z")]
+TaskId = Annotated[str, Meta(pattern=r"\Atask-[0-9a-f]{64}\Z")]
+TraceId = Annotated[str, Meta(pattern=r"\Atrace-[0-9a-f]{64}\Z")]
+OutputId = Annotated[str, Meta(pattern=r"\A(finding|patch)-[0-9a-f]{64}\Z")]
+EpisodeId = Annotated[str, Meta(pattern=r"\Aepisode-[0-9a-f]{64}\Z")]
+EnvId = Annotated[str, Meta(pattern=r"\Aenv-[0-9a-f]{64}\Z")]
+
+SignalName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")]
+Weight = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
+Argument = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+Variables = dict[Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")], Argument]
+State = Literal["pass", "fail", "not_applicable", "error"]
+Status = Literal["ok", "invalid", "error"]
+
+
+class Signal(Struct):
+    weight: Weight
+    verifier: str | None = None
+
+
+class Condition(Struct, forbid_unknown_fields=True):
+    signal: SignalName
+    state: State
+
+
+class Cap(Struct, forbid_unknown_fields=True):
+    when: Condition
+    reward_max: Weight
+
+
+class Reward(Struct):
+    signals: dict[SignalName, Signal]
+    caps: list[Cap] = []
+    aggregation: Literal["terminal"] = "terminal"
+
+
+class TreeReference(Struct):
+    snapshot_id: SnapshotId
+
+
+class Instructions(Struct):
+    objective: Argument = ""
+
+
+class VerifierPlan(Struct):
+    required: list[SignalName] = []
+    not_applicable: list[SignalName] = []
+
+
+class RunPolicy(Struct):
+    policy_version: str = "traaviis.agent-run-policy.v1"
+    timeout_seconds: Seconds | None = None
+    max_output_bytes: Annotated[int, Meta(ge=0, le=64 << 20)] = 4 << 20
+    environment: Variables = {}
+    writable_paths: list[str] = field(default_factory=lambda: ["."])
+    result_path: str = "result.json"
+    patch_path: str = "candidate.patch"
+
+
+class TaskSpec(Struct):
+    substrate_profile: str
+    subject: Document
+    reward_id: RewardId
+    instructions: Instructions = field(default_factory=Instructions)
+    verifier_plan: VerifierPlan = field(default_factory=VerifierPlan)
+    agent_run_policy: RunPolicy = field(default_factory=RunPolicy)
+    # Left raw: a malformed plan is the `tests` verifier's error, not a refusal.
+    test_plan: Any = None
+    identity_policy: Any = None
+    hidden: TreeReference | None = None
+    protected: list[str] = []
+    must_cite: list[str] = []
+    lock: BlobId | None = None
+
+
+class Change(Struct, frozen=True):
+    """What stands at a path. A link's blob holds its target."""
+
+    mode: Literal["0644", "0755", "120000"]
+    blob: BlobId
+
+
+class Patch(Struct):
+    changes: dict[str, Change | None] | None = None
+    diff_blob: BlobId | None = None
+    diff: str | None = None
+
+
+class Event(Struct):
+    command: list[str] = []
+    exit_code: int | None = None
+    stdout_digest: BlobId | None = None
+    stderr_digest: BlobId | None = None
+    policy_violations_digest: BlobId | None = None
+
+
+class Trace(Struct):
+    events: list[Event]
+
+
+class EvidenceReference(Struct):
+    digest: BlobId
+
+
+class VerifierVersion(Struct):
+    implementation: str | None = None
+
+
+class Receipt(Struct):
+    substrate_profile: str
+    task_id: TaskId
+    reward_id: RewardId
+    subject: Document
+    trace_id: TraceId | None
+    outputs: dict[str, OutputId | None]
+    verification: dict[SignalName, State]
+    verification_evidence: dict[SignalName, EvidenceReference]
+    verifier_versions: dict[SignalName, VerifierVersion]
+    reward: float | None
+    status: Status
+    validity: str
+    execution_facts: Document | None
+
+
+class TaskMember(Struct):
+    path: str
+    task_id: TaskId
+
+
+class RewardMember(Struct):
+    path: str
+    reward_id: RewardId
+
+
+class Manifest(Struct):
+    substrate_profile: str
+    subject: Document
+    tasks: list[TaskMember]
+    rewards: list[RewardMember]
+    splits: dict[str, list[TaskId]] = {}
+
+
+class Member(Struct, forbid_unknown_fields=True):
+    path: str
+    sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    mode: Literal["0644", "0755"]
+
+    @property
+    def blob(self) -> str:
+        return f"sha256:{self.sha256}"
+
+
+class Bundle(Struct, forbid_unknown_fields=True):
+    bundle_version: Literal["traaviis.bundle.v1"]
+    env_id: EnvId
+    members: list[Member]
+    bundle_id: str | None = None
+
+
+def load(objects: Objects, oid: str, view: type[View]) -> View:
+    """Read a stored document as a typed view."""
+    try:
+        return msgspec.json.decode(objects.read(oid), type=view)
+    except (ValueError, RecursionError) as cause:
+        raise _malformed(oid, cause, "DOCUMENT_MALFORMED") from cause
+
+
+def convert(
+    document: object, view: type[View], source: object, code: str = "DOCUMENT_MALFORMED"
+) -> View:
+    """Check parsed JSON against a typed view."""
+    try:
+        return msgspec.convert(document, view)
+    except msgspec.ValidationError as cause:
+        raise _malformed(source, cause, code) from cause
+
+
+def _malformed(source: object, cause: Exception, code: str) -> Refusal:
+    return Refusal(code, f"{source}: {cause}", "correct it, or get a good copy")

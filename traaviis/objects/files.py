@@ -1,0 +1,154 @@
+"""Host files: publishing them whole, reading them without following links, removing them."""
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from traaviis.objects.refusal import Refusal
+
+CHUNK = 1 << 20
+
+
+def temporary_name(beside: Path) -> Path:
+    return beside.with_name(f".{beside.name[:100]}.{os.urandom(6).hex()}.tmp")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(temporary: Path, destination: Path) -> None:
+    """Make a finished file durable, then give it its name."""
+    sync(temporary)
+    temporary.replace(destination)
+    sync(destination.parent)
+
+
+@contextlib.contextmanager
+def new_file(destination: Path) -> Iterator[BinaryIO]:
+    """Write a file that appears whole and durable, or not at all."""
+    temporary = temporary_name(destination)
+    try:
+        with temporary.open("xb") as file:
+            yield file
+        publish(temporary, destination)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_whole(destination: Path, data: bytes) -> None:
+    with new_file(destination) as file:
+        file.write(data)
+
+
+def require_vacant(destination: Path) -> None:
+    """Refuse a destination that is anything but absent or an empty folder."""
+    if os.path.lexists(destination) and not destination.is_dir():
+        raise Refusal("DEST_NOT_DIR", f"{destination} is not a folder", "name a new folder")
+    if destination.is_dir() and any(destination.iterdir()):
+        raise Refusal(
+            "DEST_NOT_EMPTY", f"{destination} is not empty", "name a new folder, or empty this one"
+        )
+
+
+@contextlib.contextmanager
+def new_folder(destination: Path) -> Iterator[Path]:
+    """Fill a folder that appears by one rename, or not at all."""
+    require_vacant(destination)
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_name(destination)
+    temporary.mkdir()
+    try:
+        yield temporary
+        if destination == Path.cwd():
+            # Replacing the current folder would strand the user's shell in a deleted one.
+            for child in temporary.iterdir():
+                child.rename(destination / child.name)
+        else:
+            temporary.rename(destination)
+    finally:
+        remove(temporary)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Take a file's exclusive lock unless someone holds it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    while chunk := file.read(CHUNK):
+        yield chunk
+
+
+def read_regular(root: Path, path: str, limit: int) -> bytes:
+    """Read a regular file below `root`, following no link. ValueError says what else it is."""
+    place = root
+    for name in path.split("/"):
+        place = place / name
+        status = place.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            raise ValueError("is a link")
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("is not a regular file")
+    if status.st_size > limit:
+        raise ValueError(f"is larger than {limit} bytes")
+    return place.read_bytes()
+
+
+def walk(
+    root: str | Path, enter: Callable[[str, os.DirEntry[str]], bool] = lambda path, entry: True
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield all below `root` with its relative path, each folder before what it holds."""
+    pending = [("", os.fspath(root))]
+    while pending:
+        prefix, folder = pending.pop()
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        for entry in entries:
+            path = prefix + entry.name
+            yield path, entry
+            if entry.is_dir(follow_symlinks=False) and enter(path, entry):
+                pending.append((f"{path}/", entry.path))
+
+
+def remove(path: str | Path) -> None:
+    """Remove a file or a tree, however deep it is and whatever its permissions."""
+    try:
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            _remove_tree(path)
+        else:
+            os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError:
+        # coreutils reach below the longest path that a system call takes.
+        import subprocess
+
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, "--", path], capture_output=True, check=False)
+        if os.path.lexists(path):
+            raise
+
+
+def _remove_tree(root: str | Path) -> None:
+    folders = [root]
+    for _, entry in walk(root):
+        if entry.is_dir(follow_symlinks=False):
+            folders.append(entry.path)
+        else:
+            os.unlink(entry.path)
+    for folder in reversed(folders):
+        os.rmdir(folder)

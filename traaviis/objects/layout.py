@@ -1,0 +1,110 @@
+"""The `.trvs/` folder: finding it, making it, and holding it open."""
+
+import fcntl
+import os
+import threading
+import time
+from pathlib import Path
+from typing import ClassVar
+
+from traaviis.objects import files
+from traaviis.objects.database import Database
+from traaviis.objects.refusal import Refusal
+
+FORMAT = "traaviis.store.v1"
+
+
+def locate() -> Path:
+    """Return `TRVS_DIR`, else the nearest `.trvs` upward, else where a new one would go."""
+    if named := os.environ.get("TRVS_DIR"):
+        return Path(named)
+    here = Path.cwd()
+    stores = (folder / ".trvs" for folder in (here, *here.parents))
+    return next((store for store in stores if store.is_dir()), here / ".trvs")
+
+
+def exists(path: Path) -> bool:
+    return (path / "format").is_file()
+
+
+def create(path: Path, *, durable: bool) -> None:
+    """Make a store. Processes may race here, and a killed one leaves what the next finishes."""
+    path.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # Another process's finished store is held shared, so never wait for it.
+        while not exists(path):
+            if files.try_lock(descriptor):
+                if not exists(path):
+                    _fill(path, durable)
+                return
+            time.sleep(0.01)
+    finally:
+        os.close(descriptor)
+
+
+def _fill(path: Path, durable: bool) -> None:
+    ours = {".gitignore", "objects", "tmp", "data.mdb", "lock.mdb"}
+    if strangers := sorted(set(os.listdir(path)) - ours):
+        raise Refusal(
+            "STORE_FOREIGN",
+            f"{path} is not a store, and holds {strangers[0]}",
+            "point TRVS_DIR at a store, or at a new folder",
+        )
+    (path / ".gitignore").write_text("*\n")
+    for folder in ("objects", "tmp"):
+        (path / folder).mkdir(exist_ok=True)
+    (path / "data.mdb").unlink(missing_ok=True)
+    Database(path, writable=True, durable=durable).close()
+    marker = path / "tmp" / "format"
+    marker.write_text(f"{FORMAT}\n")
+    if durable:
+        files.publish(marker, path / "format")
+        files.sync(path.parent)
+    else:
+        marker.rename(path / "format")
+
+
+class Handle:
+    """A process's one hold on a store: LMDB may not be opened twice."""
+
+    _open: ClassVar[dict[tuple[int, int], "Handle"]] = {}
+    _guard = threading.Lock()
+
+    def __init__(self, path: Path, key: tuple[int, int], durable: bool) -> None:
+        found = (path / "format").read_text(errors="replace").strip()
+        if found != FORMAT:
+            raise Refusal(
+                "STORE_FORMAT",
+                f"{path} has the format {found[:40]!r}; this trvs reads {FORMAT}",
+                "upgrade traaviis",
+            )
+        self.path = path
+        self.writable = os.access(path / "data.mdb", os.W_OK) and os.access(path, os.W_OK)
+        self._key = key
+        self._users = 0
+        self._lock = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+            self.database = Database(path, writable=self.writable, durable=durable)
+        except BaseException:
+            os.close(self._lock)
+            raise
+
+    @classmethod
+    def acquire(cls, path: Path, *, durable: bool) -> "Handle":
+        status = path.stat()
+        key = (status.st_dev, status.st_ino)
+        with cls._guard:
+            if key not in cls._open:
+                cls._open[key] = cls(path, key, durable)
+            cls._open[key]._users += 1
+            return cls._open[key]
+
+    def release(self) -> None:
+        with self._guard:
+            self._users -= 1
+            if not self._users:
+                del self._open[self._key]
+                self.database.close()
+                os.close(self._lock)

@@ -1,0 +1,135 @@
+"""What each object points to, and the closure that follows from it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
+
+from traaviis.objects import documents, ids
+from traaviis.objects.documents import BlobId, EnvId, EpisodeId, load
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Objects
+from traaviis.objects.trees import Snapshot
+
+# Indexes and notes are blobs. Reached under this mark, a blob is read for its links.
+_INDEX = "index:"
+
+
+class _Entry(Struct):
+    episode_id: EpisodeId | None = None
+
+
+class _Candidate(Struct):
+    episode_ids: list[EpisodeId | None] = []
+
+
+class _Index(Struct):
+    """The links of an evaluation, a batch, a split or a note."""
+
+    env_id: EnvId | None = None
+    bundle_id: str | None = None
+    episode_id: EpisodeId | None = None
+    episodes: list[_Entry] = []
+    candidates: list[_Candidate] = []
+    task_ids: list[str] = []
+    files: dict[str, BlobId] = {}
+
+
+def as_root(oid: str) -> str:
+    """Mark what a ref or a note points to, where a blob may be an index."""
+    return _INDEX + oid if ids.kind_of(oid) == ids.BLOB else oid
+
+
+def links(objects: Objects, node: str) -> list[str]:
+    """Return the ids that an object points to."""
+    found = [link for link in _links(objects, node) if link is not None]
+    if not all(isinstance(link, str) for link in found):
+        raise Refusal("DOCUMENT_MALFORMED", f"{node} has a link that is no id", "get a good copy")
+    return found
+
+
+def closure(
+    objects: Objects,
+    roots: Iterable[str],
+    *,
+    stop: Callable[[str], bool] = lambda oid: False,
+    on_fault: Callable[[str, Refusal], None] | None = None,
+) -> Iterator[str]:
+    """Yield each id that the roots reach, once, in an order that depends on them alone.
+
+    An id is yielded before it is read. A document that cannot be read is refused, or handed to
+    `on_fault`. Ids for which `stop` holds are neither yielded nor followed.
+    """
+    pending = list(dict.fromkeys(roots))[::-1]
+    seen, yielded = set(pending), set()
+    while pending:
+        node = pending.pop()
+        oid = node.removeprefix(_INDEX)
+        if stop(oid):
+            continue
+        if oid not in yielded:
+            yielded.add(oid)
+            yield oid
+        if node.startswith("sha256:"):
+            continue
+        try:
+            fresh = [link for link in dict.fromkeys(links(objects, node)) if link not in seen]
+        except Refusal as fault:
+            if on_fault is None:
+                raise
+            on_fault(oid, fault)
+            continue
+        seen.update(fresh)
+        pending += reversed(fresh)
+
+
+def _links(objects: Objects, node: str) -> Iterator[str | None]:
+    if node.startswith(_INDEX):
+        yield from _index_links(objects, node.removeprefix(_INDEX))
+        return
+    match ids.kind_of(node):
+        case "snap":
+            yield from load(objects, node, Snapshot).files.values()
+        case "task":
+            task = load(objects, node, documents.TaskSpec)
+            yield from (task.reward_id, task.subject.get("snapshot_id"), task.lock)
+            yield task.hidden.snapshot_id if task.hidden else None
+        case "patch":
+            patch = load(objects, node, documents.Patch)
+            yield patch.diff_blob
+            yield from (change.blob for change in (patch.changes or {}).values() if change)
+        case "trace":
+            for event in load(objects, node, documents.Trace).events:
+                yield from (event.stdout_digest, event.stderr_digest)
+                yield event.policy_violations_digest
+        case "episode":
+            receipt = load(objects, node, documents.Receipt)
+            yield from (receipt.task_id, receipt.reward_id, receipt.trace_id)
+            yield from receipt.outputs.values()
+            yield from (evidence.digest for evidence in receipt.verification_evidence.values())
+        case "env":
+            manifest = load(objects, node, documents.Manifest)
+            yield from (member.task_id for member in manifest.tasks)
+            yield from (member.reward_id for member in manifest.rewards)
+        case "bundle":
+            bundle = load(objects, node, documents.Bundle)
+            yield bundle.env_id
+            yield from (member.blob for member in bundle.members)
+        case "rew":
+            load(objects, node, documents.Reward)
+        case "finding":
+            objects.document(node)
+
+
+def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
+    try:
+        index = load(objects, oid, _Index)
+    except Refusal as refusal:
+        if refusal.code in ("DOCUMENT_MALFORMED", "OBJECT_TOO_LARGE"):
+            return  # Any blob may stand behind a ref.
+        raise
+    yield from (index.env_id, index.bundle_id, index.episode_id)
+    yield from (entry.episode_id for entry in index.episodes)
+    for candidate in index.candidates:
+        yield from candidate.episode_ids
+    yield from index.task_ids
+    yield from index.files.values()

@@ -1,0 +1,69 @@
+"""Paths inside a subject or a package: which are safe, and how globs match them."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from traaviis.objects.refusal import Refusal
+
+# Leaves room, within the system's 4096 bytes, for the folder that a tree is written into.
+MAX_PATH_BYTES = 3072
+
+NEVER_IN_A_TREE = frozenset({".git", ".trvs"})
+
+_UNSAFE = re.compile(
+    r"""
+      (?:\A|/) (?: \.? | \.git | \.trvs ) (?:/|\Z)
+    | (?:\A|[/\\]) \.\. (?:[/\\]|\Z)
+    | \A [A-Za-z]: (?:[/\\]|\Z)
+    | [\x00\ud800-\udfff]
+    """,
+    re.VERBOSE,
+)
+
+
+def is_safe(path: str) -> bool:
+    """Say whether a path is relative, in normal form, UTF-8, and cannot leave its tree."""
+    if _UNSAFE.search(path):
+        return False
+    if len(path) < 64:
+        return True
+    encoded = path.encode()
+    return len(encoded) <= MAX_PATH_BYTES and max(map(len, encoded.split(b"/"))) <= 255
+
+
+def require_safe(path: str, source: object) -> str:
+    if not is_safe(path):
+        raise Refusal(
+            "PATH_UNSAFE",
+            f"{source}: {path[:200]!r} is not a plain relative path in UTF-8",
+            "rename or exclude it; a path may not hold `..`, `.git` or a leading `/`",
+        )
+    return path
+
+
+def normalize(path: str, source: object) -> str:
+    """Return a path that a person typed in normal form; `.` stands for the root."""
+    spelled = path.replace("\\", "/")
+    normal = "/".join(part for part in spelled.split("/") if part not in ("", "."))
+    if spelled.startswith("/"):
+        normal = f"/{normal}"
+    return require_safe(normal, source) if normal else "."
+
+
+def parents(path: str) -> Iterator[str]:
+    """Yield the folders above a path, nearest first, without the root."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Match whole paths against globs, where `*` crosses `/`. A folder covers all below it."""
+    globs = []
+    for pattern in patterns:
+        glob = pattern.removeprefix("./").rstrip("/")
+        globs += ["*"] if glob in ("", ".") else [glob, f"{glob}/*"]
+    if not globs:
+        return lambda path: False
+    expression = re.compile("|".join(map(fnmatch.translate, globs)))
+    return lambda path: expression.match(path) is not None

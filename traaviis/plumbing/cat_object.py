@@ -1,0 +1,76 @@
+"""`cat-object`: an object's bytes, checked against its id."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+import click
+
+from traaviis.objects import files, ids
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import print_json, printable, write
+from traaviis.plumbing.rev_parse import rev_parse
+
+
+def cat_object(store: Store, name: str) -> bytes:
+    """Return exactly the bytes that the id hashes."""
+    return b"".join(store.stream(rev_parse(store, name)))
+
+
+def _requests() -> Iterator[list[str]]:
+    """Yield the lines that have arrived, so that answers are flushed only before waiting."""
+    unfinished = b""
+    while data := os.read(sys.stdin.fileno(), files.CHUNK):
+        arrived, _, unfinished = (unfinished + data).rpartition(b"\n")
+        yield arrived.decode("utf-8-sig", errors="replace").splitlines()
+    yield [unfinished.decode(errors="replace")]
+
+
+def _serve_batch(store: Store) -> bool:
+    """Answer each name on standard input, and say whether all were found."""
+    all_found = True
+    for names in _requests():
+        for name in filter(None, map(str.strip, names)):
+            try:
+                oid = name if ids.is_id(name) else rev_parse(store, name)
+                size, pieces = store.open(oid)
+            except Refusal as refusal:
+                if refusal.code not in ("OBJECT_MISSING", "NAME_UNKNOWN", "NAME_AMBIGUOUS"):
+                    raise
+                write(f"{printable(name)} missing\n".encode())
+                all_found = False
+                continue
+            write(b"%s %d\n" % (oid.encode(), size))
+            sys.stdout.buffer.writelines(pieces)
+            write(b"\n")
+        sys.stdout.flush()
+    return all_found
+
+
+@click.command("cat-object")
+@click.argument("name", required=False)
+@click.option("--raw", is_flag=True, help="Print exactly the bytes that the id hashes.")
+@click.option("--batch", is_flag=True, help="Read ids; write `ID SIZE`, the bytes and a newline.")
+@click.option("--json", "as_json", is_flag=True, hidden=True)
+def command(name: str | None, raw: bool, batch: bool, as_json: bool) -> int:
+    """Print a document as indented JSON with its id, or a blob as its bytes.
+
+    \b
+    Example:
+      trvs cat-object episode-5f2a9c
+    """
+    if (name is None) != batch:
+        raise click.UsageError("give one NAME, or --batch")
+    with Store() as store:
+        if name is None:
+            return 0 if _serve_batch(store) else 2
+        oid = rev_parse(store, name)
+        if not raw and ids.kind_of(oid) != ids.BLOB:
+            print_json(ids.with_id(oid, store.document(oid)))
+            return 0
+        escaped = sys.stdout.isatty() and not raw
+        for piece in store.stream(oid):
+            write(printable(piece.decode(errors="replace")).encode() if escaped else piece)
+        sys.stdout.flush()
+    return 0

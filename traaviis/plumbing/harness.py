@@ -1,0 +1,132 @@
+"""What one command runs with: a sandbox, a verifier registry, and a pool of threads."""
+
+import json
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Self, TypeVar
+
+from traaviis.kernel.protocol import Verifier
+from traaviis.kernel.registry import Registry
+from traaviis.kernel.sessions import Kernel, unsupported_substrate
+from traaviis.objects import refs
+from traaviis.objects.documents import REPOSITORY
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.sandbox.launch import Confinement
+from traaviis.sandbox.sandbox import Sandbox
+from traaviis.substrates.repository.substrate import RepositorySubstrate
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# The note of an environment's ref that lists where its answers lie on this machine.
+ANSWERS_NOTE = "local/answers"
+
+_HEARTBEAT_SECONDS = 0.5
+
+
+class Harness:
+    def __init__(
+        self,
+        store: Store,
+        confinement: Confinement | None = None,
+        jobs: int | None = None,
+        *,
+        replaying: bool = False,
+        registry: Registry | None = None,
+        verifiers: Mapping[str, Verifier] | None = None,
+    ) -> None:
+        """`replaying` judges each baseline anew. `verifiers` stand in for the registry."""
+        if registry is not None and verifiers is not None:
+            raise Refusal(
+                "VERIFIER_WIRING_AMBIGUOUS",
+                "both a registry and injected verifiers were given",
+                "pass one of them",
+            )
+        self.store = store
+        self.jobs = jobs or len(os.sched_getaffinity(0))
+        self.sandbox = Sandbox(confinement or Confinement(), self.jobs)
+        self.repositories = RepositorySubstrate(store, self.sandbox, self.jobs)
+        if verifiers is not None:
+            registry = Registry(verifiers, injected=True)
+        self.registry = registry or Registry(self.repositories.verifiers(trust_cache=not replaying))
+        self.sandbox.hide([store.path, *self._known_answers()])
+
+    def substrate(self, profile: str) -> RepositorySubstrate:
+        if profile != REPOSITORY:
+            raise unsupported_substrate(profile)
+        return self.repositories
+
+    def kernel(self, task_ids: Iterable[str], profile: str = REPOSITORY) -> Kernel:
+        return Kernel(self.store, self.substrate(profile), self.registry, task_ids)
+
+    def each(
+        self,
+        work: Callable[[Item], Result],
+        items: Iterable[Item],
+        on_result: Callable[[Result], None] = lambda result: None,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
+        """Start the items in order, `jobs` at a time, and return their results in that order.
+
+        An exception, here or in the work, kills all that is running before it goes on.
+        """
+        pending, guard, results = enumerate(items), threading.Lock(), {}
+        finished: queue.SimpleQueue[tuple[int, Result] | BaseException | None] = queue.SimpleQueue()
+        stopping = threading.Event()
+
+        def serve() -> None:
+            try:
+                while not stopping.is_set():
+                    with guard:
+                        taken = next(pending, None)
+                    if taken is None:
+                        break
+                    finished.put((taken[0], work(taken[1])))
+            except BaseException as failure:
+                finished.put(failure)
+            finally:
+                finished.put(None)
+
+        threads = [threading.Thread(target=serve, daemon=True) for _ in range(self.jobs)]
+        busy = len(threads)
+        try:
+            for thread in threads:
+                thread.start()
+            while busy:
+                try:
+                    result = finished.get(timeout=_HEARTBEAT_SECONDS)
+                except queue.Empty:
+                    on_wait()
+                    continue
+                if isinstance(result, BaseException):
+                    raise result
+                if result is None:
+                    busy -= 1
+                else:
+                    results[result[0]] = result[1]
+                    on_result(result[1])
+        finally:
+            if busy:
+                stopping.set()
+                self.sandbox.cancel()
+            for thread in threads:
+                if thread.ident:
+                    thread.join()
+        return [results[number] for number in range(len(results))]
+
+    def close(self) -> None:
+        self.sandbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _known_answers(self) -> Iterator[str]:
+        for ref in refs.listing(self.store, "envs/"):
+            for note in refs.notes(self.store, ref, ANSWERS_NOTE).values():
+                yield from json.loads(self.store.read(note))

@@ -1,0 +1,129 @@
+"""The options that every command which runs something has in common."""
+
+import functools
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from traaviis.objects.refusal import Refusal
+from traaviis.sandbox.launch import Confinement, Limits
+from traaviis.sandbox.sizes import parse_size
+from traaviis.substrates.agents import Agent
+
+Callback = Callable[..., Any]
+
+_REST = "agent_argv"
+
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(1, 1024), help="Episodes at a time.  [default: the cores]"
+)
+
+
+class AgentCommand(click.Command):
+    """A command whose `--agent` takes the rest of the line, exactly as typed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for at, word in enumerate(args):
+            if word == "--agent" or word.startswith("--agent="):
+                rest = [*word.split("=", 1)[1:], *args[at + 1 :]]
+                ctx.meta[_REST] = rest[1:] if rest[:1] == ["--"] else rest
+                return super().parse_args(ctx, args[:at])
+        return super().parse_args(ctx, args)
+
+
+def _with_options(function: Callback, *options: Callable[[Callback], Callback]) -> Callback:
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def confinement_options(function: Callback) -> Callback:
+    """Add the sandbox's options, and pass them on as `confinement`."""
+
+    @functools.wraps(function)
+    def wrapper(trusted_local: bool, memory: str, processes: int, disk: str, **rest: Any) -> Any:
+        limits = Limits(parse_size(memory, "--memory"), processes, parse_size(disk, "--disk"))
+        if min(limits.memory, limits.disk) < 1 << 20:
+            raise Refusal("SIZE_INVALID", "a limit is under 1M", "give it a unit, as in 512M or 4G")
+        return function(confinement=Confinement(limits, trusted_local), **rest)
+
+    usual = Limits()
+    return _with_options(
+        wrapper,
+        _limit("--memory", "SIZE", f"{usual.memory >> 30}G", "Memory for each sandbox."),
+        _limit("--processes", "N", usual.processes, "Processes and threads for each sandbox."),
+        _limit("--disk", "SIZE", f"{usual.disk >> 30}G", "Disk for each sandbox."),
+        click.option("--trusted-local", is_flag=True, help="Use no sandbox. Receipts say so."),
+    )
+
+
+def _limit(
+    name: str, metavar: str, default: str | int, text: str
+) -> Callable[[Callback], Callback]:
+    kind = click.IntRange(8, 1 << 22) if isinstance(default, int) else str
+    return click.option(
+        name, metavar=metavar, type=kind, default=default, show_default=True, help=text
+    )
+
+
+def access_options(function: Callback) -> Callback:
+    """Add what an agent may reach, and pass it on as `access`: an agent with no command yet."""
+
+    @functools.wraps(function)
+    def wrapper(
+        pass_env: list[str],
+        settings: list[str],
+        mounts: list[str],
+        allow_hosts: list[str],
+        network: bool,
+        **rest: Any,
+    ) -> Any:
+        if bare := [setting for setting in settings if "=" not in setting]:
+            raise Refusal(
+                "AGENT_INVALID",
+                f"--env {bare[0]} has no value",
+                "write --env KEY=VALUE; --pass-env KEY passes the host's value as a secret",
+            )
+        env = dict(setting.split("=", 1) for setting in settings)
+        return function(access=Agent((), pass_env, env, mounts, allow_hosts, network), **rest)
+
+    def many(flag: str, name: str, metavar: str, text: str) -> Callable[[Callback], Callback]:
+        return click.option(flag, name, multiple=True, metavar=metavar, help=text)
+
+    return _with_options(
+        wrapper,
+        many("--pass-env", "pass_env", "NAME", "Pass a host variable, as a secret."),
+        many("--env", "settings", "KEY=VALUE", "Set a plain variable."),
+        many("--mount", "mounts", "PATH", "Show a host path, read-only, at the same place."),
+        many("--allow-host", "allow_hosts", "HOST[:PORT]", "Let the agent reach one host."),
+        click.option("--network", is_flag=True, help="Give the agent the host's whole network."),
+    )
+
+
+def agent_options(function: Callback) -> Callback:
+    """Add the ways to name an agent, and pass the result on as `agent`. Use with AgentCommand."""
+
+    @functools.wraps(function)
+    def wrapper(access: Agent, agent_command: str | None, **rest: Any) -> Any:
+        argv = click.get_current_context().meta.get(_REST)
+        if agent_command is not None:
+            if argv is not None:
+                raise click.UsageError("give --agent or --agent-command, not both")
+            try:
+                argv = shlex.split(agent_command)
+            except ValueError as cause:
+                raise click.UsageError(f"--agent-command: {cause}") from cause
+        return function(agent=access.running(argv or ()), **rest)
+
+    return _with_options(
+        access_options(wrapper),
+        click.option(
+            "--agent",
+            metavar="ARGV...",
+            expose_value=False,
+            help="The agent's command. It takes the rest of the line.",
+        ),
+        click.option("--agent-command", metavar="TEXT", help="The same, split as a shell would."),
+    )

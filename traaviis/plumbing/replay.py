@@ -1,0 +1,116 @@
+"""Replaying kept episodes, wherever they are kept."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from traaviis.kernel.replay import Replay, replay
+from traaviis.objects.documents import Receipt, load
+from traaviis.objects.links import closure
+from traaviis.objects.once import Once
+from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.store import Batch, Store
+from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.rev_parse import rev_parse
+from traaviis.plumbing.verify_closure import verify_closure
+from traaviis.sandbox.launch import Confinement
+from traaviis.substrates.exports import Importer
+
+# Faults of the evidence itself, as against a machine that cannot judge it.
+_DAMAGE = ("OBJECT_CORRUPT", "OBJECT_MISSING", "DOCUMENT_MALFORMED", "PATH_UNSAFE", "ID_MALFORMED")
+
+
+class Replayer:
+    """Replays the episodes of one store, each once however often it is asked for."""
+
+    def __init__(self, harness: Harness) -> None:
+        self.harness = harness
+        self._replays: Once[Replay] = Once()
+        self._task_faults: Once[list[str]] = Once()
+
+    def replay(self, episode_id: str) -> Replay:
+        return self._replays.get(episode_id, lambda: self._guarded(episode_id))
+
+    def _guarded(self, episode_id: str) -> Replay:
+        try:
+            return self._replay(episode_id)
+        except Refusal as refusal:
+            return refused(episode_id, refusal)
+
+    def _replay(self, episode_id: str) -> Replay:
+        store = self.harness.store
+        receipt = load(store, episode_id, Receipt)
+        task_id = receipt.task_id
+        faults = self._task_faults.get(
+            task_id, lambda: list(verify_closure(store, [task_id]).faults.values())
+        )
+        if faults:
+            return Replay(episode_id, "mismatch", reasons=faults[:10])
+        for oid in closure(store, [episode_id], stop=task_id.__eq__):
+            for _ in store.stream(oid):
+                pass
+        substrate = self.harness.substrate(receipt.substrate_profile)
+        # The batch is never committed: a replay changes nothing.
+        return replay(substrate, self.harness.registry, Batch(store), episode_id)
+
+
+def refused(episode_id: str | None, refusal: Refusal) -> Replay:
+    damaged = isinstance(refusal, Disagreement) or refusal.code in _DAMAGE
+    reasons = [f"{refusal}; {refusal.hint}"]
+    return Replay(episode_id, "mismatch" if damaged else "unavailable", reasons=reasons)
+
+
+class Sources:
+    """Episodes named by id or by exported folder. A folder is read into a store of its own."""
+
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        store: Store | None,
+        open_harness: Callable[[Store], Harness],
+    ) -> None:
+        self._stack = stack
+        self._store = store
+        self._open_harness = open_harness
+        self._replayers: Once[Replayer] = Once()
+        self._importer: Once[Importer] = Once()
+
+    def find(self, name: str | Path) -> tuple[Store, str]:
+        if os.path.lexists(name) or "/episode-" in str(name):
+            importer = self._importer.get(
+                None, lambda: Importer(self._stack.enter_context(Store.temporary()))
+            )
+            return importer.store, importer.read(Path(name))
+        store = self._store = self._store or self._stack.enter_context(Store())
+        return store, rev_parse(store, str(name), "episode")
+
+    def replayer(self, store: Store) -> Replayer:
+        return self._replayers.get(
+            store.path, lambda: Replayer(self._stack.enter_context(self._open_harness(store)))
+        )
+
+    def replay_all(self, names: Sequence[str | Path]) -> list[Replay]:
+        found: list[tuple[Store, str] | Replay] = []
+        for name in names:
+            try:
+                found.append(self.find(name))
+            except Refusal as refusal:
+                found.append(refused(None, refusal))
+        kept = [each for each in found if not isinstance(each, Replay)]
+        for store in {store for store, _ in kept}:
+            replayer = self.replayer(store)
+            replayer.harness.each(replayer.replay, [oid for held, oid in kept if held is store])
+        return [
+            each if isinstance(each, Replay) else self.replayer(each[0]).replay(each[1])
+            for each in found
+        ]
+
+
+@contextlib.contextmanager
+def sources(
+    store: Store | None, confinement: Confinement | None, jobs: int | None
+) -> Iterator[Sources]:
+    """With no store given, the usual one is opened if an id calls for it."""
+    with contextlib.ExitStack() as stack:
+        yield Sources(stack, store, lambda held: Harness(held, confinement, jobs, replaying=True))

@@ -1,0 +1,291 @@
+"""Runs: an evaluation's ref, with a header and a record of each finished attempt as its notes."""
+
+import contextlib
+import functools
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct, to_builtins
+
+from traaviis.kernel.receipts import Episode
+from traaviis.objects import files, ids, refs
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import REPOSITORY, Status, load
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Store
+
+HEADER_NOTE = "run"
+RECORD_NOTES = "attempts/"
+
+
+class Slot(NamedTuple):
+    task_id: str
+    name: str
+    attempt: int
+
+    @property
+    def label(self) -> str:
+        return f"{RECORD_NOTES}{self.task_id}/{self.attempt}"
+
+
+class Header(Struct, kw_only=True):
+    """What a run is of. A resumed run must agree on all but the last three fields."""
+
+    # The environment's name, or the task's.
+    label: str
+    env_id: str | None = None
+    bundle_id: str | None = None
+    split: str | None = None
+    substrate_profile: str = REPOSITORY
+    subject: Document | None = None
+    # Only where there is no environment to list them.
+    task_ids: list[str] = []
+    repeat: int = 1
+    planned: int = 1
+    agent: Document | None = None
+    runner: Document | None = None
+    started: float = 0.0
+    totals: Document | None = None
+    summary: Document | None = None
+
+    def differences(self, other: "Header") -> list[str]:
+        compared = {
+            "environment": (self.env_id, self.task_ids) != (other.env_id, other.task_ids),
+            "split": self.split != other.split,
+            "number of repeats": self.repeat != other.repeat,
+            "sandbox or its limits": self.runner != other.runner,
+        }
+        ours, theirs = self.agent or {}, other.agent or {}
+        for key, what in (("command", "command"), ("files", "file"), ("sandbox", "access")):
+            compared[f"agent's {what}"] = ours.get(key) != theirs.get(key)
+        return [what for what, differs in compared.items() if differs]
+
+
+class Record(Struct, kw_only=True):
+    """One attempt at one task: its entry in the index, and its notes."""
+
+    task_id: str
+    name: str
+    attempt: int
+    episode_id: str | None = None
+    status: Status = "error"
+    validity: str | None = None
+    reward: float | None = None
+    error: str | None = None
+    # Whether every verifier that applies passed.
+    solved: bool = False
+    # How the agent ended: `finished`, `crashed`, `timed_out`, or the limit that it passed.
+    ending: str | None = None
+    flooded: bool = False
+    files: dict[str, str] = {}
+    seconds: dict[str, float] = {}
+    usage: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, slot: Slot, episode: Episode) -> "Record":
+        return cls(
+            **slot._asdict(),
+            **outcome_of(episode.receipt),
+            error=episode.problem,
+            **to_builtins(episode.notes),
+        )
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.task_id, self.name, self.attempt)
+
+    def entry(self) -> Document:
+        notes = ("files", "seconds", "usage")
+        return {key: getattr(self, key) for key in self.__struct_fields__ if key not in notes}
+
+
+def outcome_of(receipt: Document) -> Document:
+    """Return the part of an index entry that follows from a receipt."""
+    process = (receipt["execution_facts"] or {}).get("agent_process")
+    process = process if isinstance(process, dict) else {}
+    ending = process.get("termination")
+    if ending == "exited":
+        ending = "crashed" if process.get("exit_code") else "finished"
+    states = set(receipt["verification"].values()) - {"not_applicable"}
+    return {
+        **{key: receipt[key] for key in ("episode_id", "status", "validity", "reward")},
+        "solved": receipt["status"] == "ok" and states == {"pass"},
+        "ending": ending if isinstance(ending, str) else None,
+        "flooded": any(process.get(f"{stream}_truncated") for stream in ("stdout", "stderr")),
+    }
+
+
+def totals_of(entries: list[Document]) -> Document:
+    rewards = [entry["reward"] for entry in entries if entry["reward"] is not None]
+    statuses = Counter(entry["status"] for entry in entries)
+    kept = Counter(entry["persistence"]["status"] for entry in entries)
+    return {
+        "tasks": len(entries),
+        **{status: statuses[status] for status in ("ok", "invalid", "error")},
+        "scored": len(rewards),
+        "reward_sum": math.fsum(rewards) if rewards else 0,
+        "reward_mean": math.fsum(rewards) / len(rewards) if rewards else None,
+        "persistence_closed": kept["closed"],
+        "persistence_error": kept["error"],
+    }
+
+
+def read_header(store: Store, ref: str) -> Header | None:
+    note = refs.note(store, ref, HEADER_NOTE)
+    return load(store, note, Header) if note else None
+
+
+def read_records(store: Store, ref: str) -> list[Record]:
+    records = (load(store, note, Record) for note in refs.notes(store, ref, RECORD_NOTES).values())
+    return sorted(records, key=lambda record: (record.task_id, record.attempt))
+
+
+def latest(store: Store, *prefixes: str) -> Iterator[tuple[str, Header]]:
+    """Yield the runs under the prefixes, the most recently started first."""
+    before = None
+    while page := store.database.read(functools.partial(refs.moves, before=before, limit=64)):
+        before = page[-1][0]
+        for _, move in page:
+            created = move.old is None and move.ref.startswith(prefixes)
+            if created and (header := read_header(store, move.ref)):
+                yield move.ref, header
+
+
+@contextlib.contextmanager
+def claim(store: Store, ref: str) -> Iterator[None]:
+    """Hold a name, so that two processes never add to one run."""
+    path = store.path / "tmp" / f"run-{ids.object_id(ref.encode())[-32:]}"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        if not files.try_lock(descriptor):
+            raise Refusal(
+                "RUN_BUSY", f"{ref} is running now", "wait for it, or choose another name"
+            )
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def fresh_name(label: str) -> str:
+    stem = label[:40] if refs.is_label(label[:40]) else "run"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def name_in_use(ref: str) -> Refusal:
+    return Refusal(
+        "NAME_IN_USE",
+        f"{ref} exists already",
+        f"add --resume to go on with it, choose another name, or `trvs update-ref -d {ref}`",
+    )
+
+
+class Run:
+    """An evaluation that is being filled. Each record is durable once `keep` returns."""
+
+    def __init__(self, store: Store, name: str, header: Header) -> None:
+        self.store = store
+        self.name = name
+        self.ref = f"evals/{name}"
+        self.header = header
+        self.records: dict[tuple[str, int], Record] = {}
+
+    @classmethod
+    @contextlib.contextmanager
+    def begin(
+        cls, store: Store, header: Header, name: str | None, *, resume: bool = False
+    ) -> Iterator["Run"]:
+        run = cls(store, name or fresh_name(header.label), header)
+        store.batch()  # A read-only store is refused before anything else is tried.
+        with claim(store, run.ref):
+            run._open(resume)
+            yield run
+
+    def keep(self, batch: Batch, record: Record) -> None:
+        note = batch.put_json(to_builtins(record))
+        refs.attach(batch, self.ref, record.slot.label, note, about=record.episode_id)
+        batch.commit()
+        self.records[record.task_id, record.attempt] = record
+
+    def index(
+        self, runtime_context: Document | None, exported: Mapping[str, str | None] | None = None
+    ) -> Document:
+        """Return the `traaviis.evaluation.v1`. `exported` has each export's error, if it failed."""
+        entries = [
+            self.records[key].entry() | _persistence(self.records[key].episode_id, exported)
+            for key in sorted(self.records)
+        ]
+        totals, header = totals_of(entries), self.header
+        return {
+            "evaluation_version": "traaviis.evaluation.v1",
+            "env_id": header.env_id,
+            "substrate_profile": header.substrate_profile,
+            "split": header.split,
+            "subject": header.subject,
+            "repeat": header.repeat,
+            "aggregation_profile": {
+                "profile": "traaviis.aggregation.mean-over-scored.v1",
+                "statistic": "arithmetic_mean",
+                "population": "scored_episodes",
+                "unscored_policy": "excluded",
+                "scored": totals["scored"],
+                "unscored": len(entries) - totals["scored"],
+            },
+            "episodes": entries,
+            "totals": totals,
+            "runtime_context": runtime_context,
+            **(
+                {"unfinished": header.planned - len(entries)}
+                if len(entries) < header.planned
+                else {}
+            ),
+        }
+
+    def seal(self, index: Document, expected: str | None = refs.ANY) -> None:
+        """Point the ref at an index. The header repeats its totals, so that `log` is quick."""
+        self.header.totals, self.header.summary = index["totals"], index.get("summary")
+        with self.store.batch() as batch:
+            refs.move(batch, self.ref, batch.put_json(index), expected)
+            refs.attach(batch, self.ref, HEADER_NOTE, batch.put_json(to_builtins(self.header)))
+
+    def drop(self, records: Iterable[Record]) -> None:
+        """Forget attempts, so that they run again. The ref's log still reaches their episodes."""
+        with self.store.batch() as batch:
+            for record in list(records):
+                refs.attach(batch, self.ref, record.slot.label, None)
+                del self.records[record.task_id, record.attempt]
+
+    def _open(self, resume: bool) -> None:
+        if refs.read(self.store, self.ref) is None:
+            self.header.started = time.time()
+            self.seal(self.index(None), expected=None)
+            return
+        earlier = read_header(self.store, self.ref)
+        if not resume or earlier is None:
+            raise name_in_use(self.ref)
+        self.header = require_same(self.ref, earlier, self.header)
+        self.records = {(r.task_id, r.attempt): r for r in read_records(self.store, self.ref)}
+
+
+def require_same(ref: str, earlier: Header, now: Header) -> Header:
+    if changed := earlier.differences(now):
+        raise Refusal(
+            "RESUME_MISMATCH",
+            f"{ref} was started with another {' and another '.join(changed)}",
+            "put things back as they were, or start a new run under another name",
+        )
+    return earlier
+
+
+def _persistence(episode_id: str | None, exported: Mapping[str, str | None] | None) -> Document:
+    status, reason, error = "not_requested", None, None
+    if exported is not None and episode_id is None:
+        status, reason = "unavailable", "no_episode"
+    elif exported is not None:
+        error = exported.get(str(episode_id), "the run stopped before the export")
+        status, reason = ("error", "write_failed") if error else ("closed", None)
+    kept = {"requested": exported is not None, "status": status, "reason": reason, "error": error}
+    return {"bundle": episode_id if status == "closed" else None, "persistence": kept}

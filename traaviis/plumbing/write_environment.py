@@ -1,0 +1,105 @@
+"""Turning an authoring folder into stored documents, and a stored bundle into a package."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from traaviis.objects import files, ids, trees
+from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.documents import Change, load
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.objects.trees import Snapshot
+from traaviis.plumbing.open_environment import Environment, members_of, of_bundle
+from traaviis.sandbox.launch import Confinement
+from traaviis.sandbox.sandbox import Sandbox
+from traaviis.substrates import packages
+from traaviis.substrates.admission import Folder, admit_package
+from traaviis.substrates.authoring import Source, TaskSource
+from traaviis.substrates.repository.packing import Locker, TaskPacker
+
+
+def write_environment(
+    batch: Batch, source: Source, confinement: Confinement, *, relock: bool = False
+) -> Environment:
+    """Store every task of a source, the environment and its bundle. No ref moves."""
+    names: dict[str, str] = {}
+    splits: dict[str, list[str]] = defaultdict(list)
+    shown: dict[str, Change] = {}
+    with _locker(confinement, relock) as lock:
+        packer = TaskPacker(source, batch, lock)
+        for task in source.tasks:
+            task_id = packer.task(task)
+            if names.setdefault(task_id, task.name) != task.name:
+                raise Refusal(
+                    "TASK_DUPLICATE",
+                    f"{source.where(task)} is the same as {names[task_id]!r} but for its name",
+                    "remove one; `eval --repeat` runs a task more than once",
+                )
+            for split in task.splits:
+                splits[split].append(task_id)
+            shown |= _solution(batch, source, packer, task, f"{packages.SOLUTIONS}{task_id}")
+    if (readme := source.file.with_name("README.md")).is_file():
+        shown[readme.name] = _stored(batch, readme)
+    by_name = {name: task_id for task_id, name in names.items()}
+    presentation = packages.Presentation(source.name, source.description, by_name, shown)
+    return of_bundle(batch, packages.write_bundle(batch, splits, presentation)[1])
+
+
+def write_package(batch: Batch, bundle_id: str, destination: Path) -> None:
+    """Write a package folder. It is opened again from disk before it appears."""
+    members = members_of(batch, bundle_id)
+    modes: dict[str, str] = {path: member.mode for path, member in members.items()}
+    tree = Snapshot({path: member.blob for path, member in members.items()}, modes)
+    with files.new_folder(destination) as folder:
+        trees.write_tree(batch, tree, folder)
+        listing = pretty(ids.with_id(bundle_id, batch.document(bundle_id)))
+        trees.write_file(str(folder / packages.BUNDLE), [listing], "0644")
+        admit_package(Folder.read(batch, folder))
+
+
+def _solution(
+    batch: Batch, source: Source, packer: TaskPacker, task: TaskSource, place: str
+) -> dict[str, Change]:
+    if task.solution is None:
+        return {}
+    if source.place(task.solution).is_file():
+        return {f"{place}.diff": _stored(batch, source.place(task.solution))}
+    tree = load(batch, packer.overlay(task, "solution", task.solution), Snapshot)
+    if tree.symlinks:
+        raise Refusal(
+            "ENV_MALFORMED",
+            f"{source.where(task)}: `solution` holds the link {min(tree.symlinks)}",
+            "give the solution as a diff, which can make links and delete files",
+        )
+    return {f"{place}/{path}": tree.file(path) for path in tree.files}
+
+
+def _stored(batch: Batch, file: Path) -> Change:
+    return Change("0644", batch.put_stream(trees.read_pieces(file.resolve())))
+
+
+@contextlib.contextmanager
+def _locker(confinement: Confinement, fresh: bool) -> Iterator[Locker]:
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def sandbox() -> Sandbox:
+            return stack.enter_context(Sandbox(confinement))
+
+        @functools.cache
+        def locked(requirements: tuple[str, ...], pythons: tuple[str, ...]) -> Document:
+            from traaviis.sandbox.locking import lock
+            from traaviis.sandbox.wheels import Interpreter, Wheelhouse
+
+            return lock(
+                Wheelhouse(sandbox(), Interpreter.named(pythons)), requirements, fresh=fresh
+            )
+
+        def lock_for(requirements: Sequence[str], tools: Sequence[str]) -> Document:
+            pythons = tuple(tool for tool in tools if tool.startswith("python3."))
+            return locked(tuple(sorted(set(requirements))), pythons)
+
+        yield lock_for

@@ -1,0 +1,45 @@
+"""`write-snapshot`: freeze a tree."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from traaviis.objects import paths
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.objects.trees import TreeBuilder
+from traaviis.plumbing.console import say
+from traaviis.substrates.repository import freeze
+
+
+def write_snapshot(
+    store: Store, root: str | Path, exclude: Sequence[str] = (), revision: str | None = None
+) -> str:
+    """Freeze a folder, or with `revision` that commit of its repository. Return the id."""
+    root = Path(root).resolve()
+    own = [str(store.path.relative_to(root))] if store.path.is_relative_to(root) else []
+    with store.batch() as batch:
+        tree, excluded = TreeBuilder(batch), paths.matcher([*exclude, *own])
+        if revision is None:
+            freeze.add_folder(tree, root, excluded)
+        else:
+            revision = freeze.add_revision(tree, root, revision, excluded)
+        if not len(tree):
+            raise Refusal("SUBJECT_EMPTY", f"{root} holds no file", "check the path and .gitignore")
+        return batch.put_document("snap", tree.document(exclude, revision))
+
+
+@click.command("write-snapshot")
+@click.argument("root", metavar="DIR", type=click.Path(exists=True, file_okay=False))
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out the paths that match.")
+@click.option("--rev", "revision", help="Freeze this git revision, not the files on disk.")
+def command(root: str, exclude: tuple[str, ...], revision: str | None) -> None:
+    """Freeze a tree and print its id. In a git work tree, ignored files are left out.
+
+    \b
+    Example:
+      trvs write-snapshot my-project
+    """
+    with Store(create=True) as store:
+        say(write_snapshot(store, root, exclude, revision))

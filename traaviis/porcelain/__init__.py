@@ -1,0 +1,1 @@
+"""The daily commands, each a composition of plumbing verbs."""

@@ -1,0 +1,99 @@
+"""`eval-one`: one episode."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from traaviis.objects import ids, refs
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import TaskSpec, load
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.find_task import find_task
+from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
+from traaviis.plumbing.runs import Header, Run, Slot
+from traaviis.plumbing.score import EXIT_CODES
+from traaviis.porcelain.filling import Evaluation, by_agent, fill
+from traaviis.porcelain.progress import Progress
+from traaviis.report.summary import figure
+from traaviis.sandbox.launch import Confinement
+from traaviis.substrates.agents import AdmittedAgent, Agent
+
+
+def eval_one(
+    harness: Harness,
+    task: str | Path,
+    agent: Agent,
+    *,
+    name: str | None = None,
+    output: str | Path | None = None,
+) -> tuple[Document, Evaluation]:
+    """Return the episode's receipt, and the evaluation of one entry that keeps it."""
+    store = harness.store
+    found = find_task(store, task)
+    harness.sandbox.hide(filter(None, [found.origin, output]))
+    admitted, spec = AdmittedAgent(agent, harness.sandbox), load(store, found.id, TaskSpec)
+    header = Header(
+        label=found.name,
+        task_ids=[found.id],
+        substrate_profile=spec.substrate_profile,
+        subject=spec.subject,
+        agent=admitted.identity(),
+        runner=harness.sandbox.facts(),
+    )
+    with Run.begin(store, header, name) as run:
+        slots, folder = [Slot(found.id, found.name, 1)], Path(output) if output else None
+        evaluation = fill(harness, run, slots, by_agent(harness, admitted), folder, Progress())
+    [entry] = evaluation.index["episodes"]
+    if entry["episode_id"] is None:
+        code, _, rest = entry["error"].removeprefix("[").partition("] ")
+        raise Refusal(code, rest, "no episode was made; run it again once that is mended")
+    return ids.with_id(entry["episode_id"], store.document(entry["episode_id"])), evaluation
+
+
+@click.command("eval-one", cls=AgentCommand)
+@click.argument("task")
+@click.option("--name", help="Keep the episode as evals/NAME.  [default: a new name]")
+@click.option("--output", metavar="DIR", help="Also export the episode into DIR.")
+@json_option
+@agent_options
+@confinement_options
+def command(
+    task: str,
+    name: str | None,
+    output: str | None,
+    as_json: bool,
+    agent: Agent,
+    confinement: Confinement,
+) -> int:
+    """Run an agent on one task: an id, a ref, a task.json or a one-task package.
+
+    A pipe or --json gets the receipt. Exits 0 for `ok` at any reward, 1 for `invalid`, 2 for
+    `error`.
+
+    \b
+    Example:
+      trvs eval-one lab/fix-median --agent python3 agent.py
+    """
+    if name is not None:
+        refs.require_label(name, "--name")
+    with Store(create=os.path.exists(task)) as store, Harness(store, confinement, 1) as harness:
+        receipt, evaluation = eval_one(harness, task, agent, name=name, output=output)
+    [entry] = evaluation.index["episodes"]
+    for_program = as_json or not sys.stdout.isatty()
+    if for_program:
+        print_json(receipt)
+    states = [f"{k} {v}" for k, v in receipt["verification"].items() if v != "not_applicable"]
+    ending = [f"agent {entry['ending']}"] if entry["ending"] else []
+    say(receipt["episode_id"], err=for_program, bold=True)
+    words = [f"reward {figure(entry['reward'])}", entry["status"], *states, *ending, entry["error"]]
+    say(", ".join(filter(None, words)), err=for_program)
+    if failure := entry["persistence"]["error"] or evaluation.export_error:
+        raise Refusal(
+            "EXPORT_FAILED", f"cannot write to {output}: {failure}", "the episode is kept"
+        )
+    return EXIT_CODES[receipt["status"]]

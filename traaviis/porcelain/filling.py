@@ -1,0 +1,135 @@
+"""Filling a run: the loop that `eval`, `eval-one`, `batch` and `rescore` share."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from traaviis.kernel import reward
+from traaviis.kernel.protocol import Attempt, Task
+from traaviis.kernel.sessions import Kernel
+from traaviis.objects import files
+from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Objects
+from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.run_agent import attempt_session
+from traaviis.plumbing.runs import Record, Run, Slot
+from traaviis.plumbing.score import score_session
+from traaviis.porcelain.progress import Progress
+from traaviis.report.summary import Bounds, summarize
+from traaviis.substrates.agents import AdmittedAgent
+from traaviis.substrates.exports import Exporter
+
+# These stop one task. Any other refusal is about the store or the machine, and stops the run.
+TASK_FAULTS = (
+    "TOOL_MISSING", "LAUNCH_FAILED", "TOOLCHAIN_UNAVAILABLE", "PATH_UNSAFE", "DOCUMENT_MALFORMED",
+    "EPISODE_UNAVAILABLE",
+)  # fmt: skip
+
+# Makes the attempt that fills a slot, given its session.
+Attempter = Callable[[Slot, Kernel, str, Batch], Attempt]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    name: str
+    # The `traaviis.evaluation.v1` document.
+    index: Document
+    # Why `evaluation.json` could not be written beside the exports, if so.
+    export_error: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        totals = self.index["totals"]
+        if totals["persistence_error"] or self.export_error:
+            return 2
+        return 0 if totals["ok"] == totals["tasks"] else 1
+
+
+def by_agent(harness: Harness, agent: AdmittedAgent) -> Attempter:
+    return lambda slot, kernel, session, batch: attempt_session(
+        harness, kernel, session, agent, batch
+    )
+
+
+def reward_range(objects: Objects, task_ids: Iterable[str]) -> Bounds:
+    ranges = [reward.bounds(Task.load(objects, task_id).reward) for task_id in task_ids]
+    return min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=1)
+
+
+def fill(
+    harness: Harness,
+    run: Run,
+    slots: Sequence[Slot],
+    attempter: Attempter,
+    output: Path | None,
+    progress: Progress,
+) -> Evaluation:
+    """Make an episode for each slot that has none, export them if asked, and seal the index."""
+    task_ids = {slot.task_id for slot in slots}
+    bounds = reward_range(harness.store, task_ids)
+    kernel = harness.kernel(task_ids, run.header.substrate_profile)
+    exporter = Exporter(harness.store, output) if output else None
+    exported: dict[str, str | None] = {}
+
+    def export(record: Record) -> None:
+        if exporter and record.episode_id:
+            exported[record.episode_id] = _failure_of(exporter.export, record.episode_id)
+
+    def complete(slot: Slot) -> Record:
+        batch = harness.store.batch()
+        run.keep(batch, record := _attempt(kernel, slot, attempter, batch))
+        export(record)
+        return record
+
+    def seal() -> Document:
+        index = run.index(harness.registry.runtime_context(), exported if exporter else None)
+        index["summary"] = summarize(index["episodes"], run.header.repeat, bounds)
+        run.seal(index)
+        return index
+
+    missing = [slot for slot in slots if (slot.task_id, slot.attempt) not in run.records]
+    progress.begin(run.name, len(slots), len(slots) - len(missing))
+    try:
+        harness.each(export, list(run.records.values()))
+        harness.each(complete, missing, progress.finished, progress.waiting)
+    except KeyboardInterrupt:
+        exporter = None
+        seal()
+        raise KeyboardInterrupt(
+            f"stopped with {len(run.records)} of {len(slots)} episodes kept. To go on, run the "
+            f"same command with --resume --name {shlex.quote(run.name)} before the agent."
+        ) from None
+    finally:
+        progress.end()
+    index = seal()
+    return Evaluation(run.name, index, _failure_of(_write_index, output, index) if output else None)
+
+
+def _attempt(kernel: Kernel, slot: Slot, attempter: Attempter, batch: Batch) -> Record:
+    session = ""
+    try:
+        session = kernel.start(slot.task_id)
+        attempt = attempter(slot, kernel, session, batch)
+        return Record.of(slot, score_session(kernel, session, attempt, batch))
+    except Refusal as refusal:
+        if refusal.code not in TASK_FAULTS:
+            raise
+        return Record(**slot._asdict(), error=f"{refusal}; {refusal.hint}")
+    finally:
+        kernel.close(session)
+
+
+def _write_index(output: Path, index: Document) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    files.write_whole(output / "evaluation.json", pretty(index))
+
+
+def _failure_of(write: Callable[..., object], *arguments: object) -> str | None:
+    """A failed export costs no score: the store has the episode."""
+    try:
+        write(*arguments)
+    except OSError as failure:
+        return failure.strerror or str(failure)
+    return None

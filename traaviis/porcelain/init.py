@@ -1,0 +1,63 @@
+"""`init`: a scaffold that holds no id."""
+
+import tomllib
+from pathlib import Path
+
+import click
+
+from traaviis.objects import files, trees
+from traaviis.objects.refusal import Refusal
+from traaviis.plumbing.console import json_option, print_json, say, table
+
+_TEMPLATES = Path(__file__).parent.with_name("templates")
+
+
+def templates() -> dict[str, str]:
+    """Return each template's description by its name."""
+    found = sorted(_TEMPLATES.glob("*/env.toml"))
+    return {
+        file.parent.name: tomllib.loads(file.read_text("utf-8"))["description"] for file in found
+    }
+
+
+def init(destination: str | Path, template: str = "residency-repair") -> list[str]:
+    """Write a template into a new or empty folder, and return its files."""
+    if template not in templates():
+        raise Refusal(
+            "TEMPLATE_UNKNOWN",
+            f"there is no template {template!r}",
+            f"choose one of {', '.join(templates())}",
+        )
+    written = []
+    with files.new_folder(Path(destination)) as folder:
+        for path, entry in files.walk(_TEMPLATES / template, lambda _, e: e.name != "__pycache__"):
+            if entry.is_file():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                trees.write_file(str(folder / path), [Path(entry).read_bytes()], "0644")
+                written.append(path)
+    return sorted(written)
+
+
+@click.command("init")
+@click.argument("destination", metavar="DIR", required=False)
+@click.option("--template", default="residency-repair", show_default=True)
+@click.option("--list", "listing", is_flag=True, help="List the templates.")
+@json_option
+def command(destination: str | None, template: str, listing: bool, as_json: bool) -> None:
+    """Start an environment in DIR: an env.toml, a small project, and an agent that solves it.
+
+    \b
+    Example:
+      trvs init --template residency-repair lab
+    """
+    if listing and as_json:
+        print_json(templates())
+    elif listing:
+        say("\n".join(table([list(row) for row in templates().items()])))
+    elif destination is None:
+        raise click.UsageError("give a DIR, or --list")
+    elif as_json:
+        print_json({"template": template, "files": init(destination, template)})
+    else:
+        say(f"wrote {len(init(destination, template))} files to {destination}")
+        say(f"next: trvs pack {destination}")

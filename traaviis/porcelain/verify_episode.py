@@ -1,0 +1,69 @@
+"""`verify-episode`: replay episodes with no agent."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from traaviis.kernel.replay import Replay
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.plumbing.replay import sources
+from traaviis.report.summary import figure
+from traaviis.sandbox.launch import Confinement
+
+EXIT_CODES = {"closed": 0, "mismatch": 1, "unavailable": 2}
+_COLORS = {"closed": "green", "mismatch": "red", "unavailable": "yellow"}
+
+
+def verify_episodes(
+    episodes: Sequence[str | Path],
+    store: Store | None = None,
+    confinement: Confinement | None = None,
+    jobs: int | None = None,
+) -> list[Replay]:
+    """Replay episodes, each an id in the store or an exported folder, which needs no store."""
+    with sources(store, confinement, jobs) as found:
+        return found.replay_all(episodes)
+
+
+def overall(outcomes: Iterable[str]) -> str:
+    """A mismatch is a verdict, whatever else could not be judged."""
+    seen = set(outcomes)
+    return next((worst for worst in ("mismatch", "unavailable") if worst in seen), "closed")
+
+
+def print_replay(name: str, replay: Replay) -> None:
+    reward = f"  reward {figure(replay.reward)}" if replay.outcome == "closed" else ""
+    say(f"{replay.outcome}  {replay.episode_id or name}{reward}", color=_COLORS[replay.outcome])
+    for reason in replay.reasons:
+        say(f"  {reason}", err=replay.outcome == "unavailable")
+
+
+@click.command("verify-episode")
+@click.argument("episodes", nargs=-1, required=True, metavar="EPISODE...")
+@jobs_option
+@json_option
+@confinement_options
+def command(
+    episodes: tuple[str, ...], jobs: int | None, as_json: bool, confinement: Confinement
+) -> int:
+    """Check each episode's evidence, run its verifiers again, and rebuild its receipt.
+
+    An EPISODE is an id or an exported folder. Exits 0 if all close, 1 on a mismatch, 2 if one
+    cannot be judged here.
+
+    \b
+    Example:
+      trvs verify-episode episodes/episode-*
+    """
+    replays = verify_episodes(episodes, None, confinement, jobs)
+    outcome = overall(replay.outcome for replay in replays)
+    if as_json:
+        print_json({"outcome": outcome, "episodes": [asdict(replay) for replay in replays]})
+    else:
+        for name, replay in zip(episodes, replays, strict=True):
+            print_replay(name, replay)
+    return EXIT_CODES[outcome]

@@ -1,0 +1,1 @@
+"""Statistics and reports. They present what was kept, and judge nothing."""

@@ -1,0 +1,150 @@
+"""One launch under bubblewrap."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Sequence
+
+from traaviis.objects.refusal import Refusal
+from traaviis.sandbox import system
+from traaviis.sandbox.cache import Cache
+from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Limits, Mount, Outcome
+from traaviis.sandbox.supervise import Child, memory_file
+from traaviis.sandbox.watchdog import Watchdog
+
+# Bubblewrap takes 9,000 words at most.
+_MAX_WORDS = 8900
+
+_ISOLATION = (
+    "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
+    "--uid", str(system.USER_ID), "--gid", str(system.USER_ID), "--hostname", "sandbox",
+    "--cap-drop", "ALL", "--die-with-parent", "--new-session",
+)  # fmt: skip
+
+
+def unavailable(cause: str) -> Refusal:
+    return Refusal(
+        "SANDBOX_UNAVAILABLE",
+        cause,
+        "install bubblewrap and allow it user namespaces (`trvs doctor` says how), "
+        "or pass --trusted-local to run code that you trust without a sandbox",
+    )
+
+
+class Bubblewrap:
+    def __init__(self, cache: Cache) -> None:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise unavailable("bubblewrap (`bwrap`) is not on PATH")
+        self.program = program
+        usage = subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+        self._options = set(usage.decode(errors="replace").split())
+        self._etc = system.etc(cache)
+        self._cache = cache
+        self.system_mounts = system.program_mounts()
+
+    def offers(self, option: str) -> bool:
+        return option in self._options
+
+    def run(self, launch: Launch, masks: Iterable[Mount], limits: Limits, cancel: int) -> Outcome:
+        """Run to the end. When this returns, no process of the sandbox is left."""
+        words = self._words(launch, masks, limits)
+        if len(words) + len(launch.argv) > _MAX_WORDS:
+            raise LaunchFailed(launch.argv[0], "it has too many arguments, variables and mounts")
+        with contextlib.ExitStack() as stack:
+            # Passing them by descriptor keeps secrets and host paths out of the process list.
+            options = memory_file(b"".join(os.fsencode(word) + b"\0" for word in words))
+            (status, status_end), (gate_end, gate) = os.pipe(), os.pipe()
+            stack.callback(os.close, gate)
+            reports = stack.enter_context(open(status, "rb"))
+            argv = [self.program, "--args", str(options), "--json-status-fd", str(status_end)]
+            argv += ["--block-fd", str(gate_end), "--", *launch.argv]
+            lent = (options, status_end, gate_end)
+            try:
+                child = stack.enter_context(Child(launch, argv, {}, [*lent, *launch.descriptors]))
+            except OSError as cause:
+                raise LaunchFailed(launch.argv[0], cause.strerror or str(cause)) from cause
+            finally:
+                for descriptor in lent:
+                    os.close(descriptor)
+
+            init = json.loads(reports.readline() or "{}").get("child-pid")
+            if init is None:
+                child.end()
+                raise LaunchFailed(launch.argv[0], child.outcome("exited", None).last_words())
+            try:
+                spare = launch.workspace.spare if launch.workspace else 0
+                watchdog = Watchdog(init, limits, launch.writable_folders(), spare)
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(gate, b"go")
+                termination = child.attend(cancel, watchdog.patrol)
+            finally:
+                _empty(init)
+                child.end()
+            # Bubblewrap reports an exit code only if the program itself was started.
+            exit_code = json.loads(reports.readline() or "{}").get("exit-code")
+            outcome = child.outcome(termination, exit_code)
+        if termination == "exited" and exit_code is None:
+            raise LaunchFailed(launch.argv[0], outcome.last_words())
+        return outcome
+
+    def _words(self, launch: Launch, masks: Iterable[Mount], limits: Limits) -> list[str]:
+        if not self._etc.is_present():
+            self._etc = system.etc(self._cache)
+        words = [*_ISOLATION]
+        if not launch.network:
+            words.append("--unshare-net")
+        if self.offers("--disable-userns"):
+            words.append("--disable-userns")
+        if self.offers("--size"):
+            words += ["--size", str(limits.disk), "--tmpfs", "/"]
+        words += _mount_words([*self.system_mounts, Mount(str(self._etc.path), "/etc")])
+        words += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", HOME]
+        words += ["--dir", "/var/tmp"]
+        if os.geteuid() == 0:
+            # Even with no capability, the host's root may write the kernel's settings there.
+            words += ["--remount-ro", "/proc"]
+        if launch.workspace:
+            words += launch.workspace.mount_options(WORKSPACE)
+        words += _mount_words(
+            [*(system.network_mounts() if launch.network else ()), *launch.mounts]
+        )
+        for mask in masks:
+            if os.path.isdir(mask.source):
+                words += ["--tmpfs", mask.target, "--remount-ro", mask.target]
+            elif os.path.exists(mask.source):
+                words += ["--ro-bind", os.devnull, mask.target]
+        words += ["--chdir", f"{WORKSPACE}/{launch.cwd}" if launch.workspace else HOME]
+        for name, value in launch.environment.items():
+            words += ["--setenv", name, value]
+        return words
+
+
+def _mount_words(mounts: Sequence[Mount]) -> list[str]:
+    words = []
+    # A folder is mounted before what goes inside it.
+    for mount in sorted(dict.fromkeys(mounts), key=lambda mount: len(mount.target)):
+        option = "--symlink" if mount.link else "--bind" if mount.writable else "--ro-bind"
+        words += [option, mount.source, mount.target]
+    return words
+
+
+def _empty(init: int) -> None:
+    """Kill a sandbox's first process, which takes all others with it, and wait for that."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(init, signal.SIGKILL)
+    while not _is_alone(init):
+        time.sleep(0.0005)
+
+
+def _is_alone(init: int) -> bool:
+    # Asking for its children first saves waiting until its namespaces are torn down.
+    with contextlib.suppress(OSError), open(f"/proc/{init}/task/{init}/children", "rb") as file:
+        return not file.read(1)
+    with contextlib.suppress(OSError), open(f"/proc/{init}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[:1] in ([], [b"Z"], [b"X"])
+    return True

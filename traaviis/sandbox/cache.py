@@ -1,0 +1,160 @@
+"""Checkouts, wheels and toolchains: built once, checked before use, bounded, safe to delete."""
+
+import contextlib
+import fcntl
+import json
+import os
+import tempfile
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from blake3 import blake3
+
+from traaviis.objects import files
+from traaviis.objects.canonical import Document
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.scratch import Scratch
+from traaviis.sandbox.sizes import footprint, parse_size
+
+
+class Entry:
+    """A cached folder. It is not trimmed for as long as this object lives."""
+
+    def __init__(self, folder: Path, lock: int, size: int) -> None:
+        self.path = folder / "content"
+        self.size = size
+        self._seal = str(folder / "seal")
+        weakref.finalize(self, os.close, lock)
+
+    def is_present(self) -> bool:
+        return os.path.exists(self._seal)
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.root = _locate()
+        self.limit = parse_size(os.environ.get("TRVS_CACHE_LIMIT", "10G"), "TRVS_CACHE_LIMIT")
+
+    def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
+        """Return the folder for `key`, calling `build` to fill one unless a sound one exists."""
+        folder = self.root / "entries" / f"{kind}-{_digest(key)}"
+        lock = self._lock(folder.name, fcntl.LOCK_SH)
+        try:
+            size = _sound_size(folder)
+            if size is None:
+                size = self._build(folder, build)
+        except BaseException:
+            os.close(lock)
+            raise
+        return Entry(folder, lock, size)
+
+    def fact(self, kind: str, key: object, find: Callable[[], Document]) -> Document:
+        """Return a small JSON result, calling `find` unless it is remembered."""
+
+        def write(folder: Path) -> None:
+            (folder / "fact.json").write_text(json.dumps(find()))
+
+        entry = self.entry(kind, key, write)
+        fact: Document = json.loads((entry.path / "fact.json").read_bytes())
+        return fact
+
+    def forget(self, kind: str, key: object) -> None:
+        (self.root / "entries" / f"{kind}-{_digest(key)}" / "seal").unlink(missing_ok=True)
+
+    def scratch(self) -> Scratch:
+        (self.root / "scratch").mkdir(parents=True, exist_ok=True)
+        return Scratch(self.root / "scratch")
+
+    def trim(self, limit: int) -> int:
+        """Drop the least recently used entries that are not in use. Return the bytes freed."""
+        held = []
+        for folder in (self.root / "entries").glob("*"):
+            try:
+                seal = folder / "seal"
+                held.append((seal.stat().st_mtime, int(seal.read_text().split()[0]), folder))
+            except (OSError, ValueError, IndexError):
+                held.append((0.0, 0, folder))
+        excess, freed = sum(size for _, size, _ in held) - limit, 0
+        for used, size, folder in sorted(held):
+            if used and freed >= excess:
+                break
+            with contextlib.suppress(BlockingIOError):
+                lock = self._lock(folder.name, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                try:
+                    (folder / "seal").unlink(missing_ok=True)
+                    files.remove(folder)
+                    freed += size
+                finally:
+                    os.close(lock)
+        return freed
+
+    def _build(self, folder: Path, build: Callable[[Path], None]) -> int:
+        building = self._lock(f"{folder.name}.build", fcntl.LOCK_EX)
+        try:
+            if (size := _sound_size(folder)) is not None:
+                return size
+            with self.scratch() as scratch:
+                fresh = scratch.path / "entry"
+                (fresh / "content").mkdir(parents=True)
+                build(fresh / "content")
+                size, state = _survey(fresh / "content")
+                (fresh / "seal").write_text(f"{size} {state}")
+                files.remove(folder)
+                folder.parent.mkdir(exist_ok=True)
+                fresh.rename(folder)
+        finally:
+            os.close(building)
+        self.trim(self.limit)
+        return size
+
+    def _lock(self, name: str, mode: int) -> int:
+        (self.root / "locks").mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.root / "locks" / name, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, mode)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+
+def _locate() -> Path:
+    if named := os.environ.get("TRVS_CACHE_DIR"):
+        root = Path(named)
+        root.mkdir(parents=True, exist_ok=True)
+        return root.resolve()
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "traaviis")
+    # Service accounts often have no home folder, or another user's.
+    for root in (usual, Path(tempfile.gettempdir(), f"traaviis-cache-{os.geteuid()}")):
+        with contextlib.suppress(OSError):
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if root.stat().st_uid == root.lstat().st_uid == os.geteuid():
+                return root.resolve()
+    raise Refusal(
+        "CACHE_UNWRITABLE", f"cannot use {usual} as a cache", "set TRVS_CACHE_DIR to a new folder"
+    )
+
+
+def _digest(key: object) -> str:
+    return blake3(json.dumps(key, sort_keys=True).encode()).hexdigest(16)
+
+
+def _sound_size(folder: Path) -> int | None:
+    try:
+        sealed = (folder / "seal").read_text()
+        size, state = _survey(folder / "content")
+        os.utime(folder / "seal")
+    except (OSError, ValueError):
+        return None
+    return size if sealed == f"{size} {state}" else None
+
+
+def _survey(root: Path) -> tuple[int, str]:
+    """Return a tree's size and a digest of its state. No edit leaves a file's ctime alone."""
+    size, lines = 0, []
+    for path, entry in files.walk(root):
+        status = entry.stat(follow_symlinks=False)
+        size += footprint(status.st_size)
+        lines.append(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+    return size, blake3(os.fsencode("\0".join(sorted(lines)))).hexdigest()

@@ -1,0 +1,91 @@
+"""The package index, as the host's settings name it. Downloading runs none of a package's code."""
+
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from traaviis.objects.refusal import Refusal
+
+if TYPE_CHECKING:
+    from unearth import Package
+
+_PYPI = "https://pypi.org/simple"
+
+
+def toolchain_unavailable(cause: str) -> Refusal:
+    return Refusal(
+        "TOOLCHAIN_UNAVAILABLE",
+        cause,
+        "check the requirements and the network; UV_DEFAULT_INDEX or PIP_INDEX_URL names an index",
+    )
+
+
+def _setting(*names: str) -> list[str]:
+    return next((os.environ[name] for name in names if os.environ.get(name)), "").split()
+
+
+class Index:
+    def __init__(self) -> None:
+        default = _setting("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL") or [_PYPI]
+        extra = _setting("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
+        switched_off = _setting("UV_OFFLINE", "PIP_NO_INDEX") not in ([], ["0"], ["false"])
+        self.urls = [] if switched_off else [*extra, *default[:1]]
+        folders = os.environ.get("UV_FIND_LINKS", "").split(",") + _setting("PIP_FIND_LINKS")
+        self.folders = [
+            place if "://" in place else os.path.abspath(place)
+            for place in folders
+            if "://" in place or os.path.isdir(place)
+        ]
+
+    def uv_options(self) -> list[str]:
+        options = [f"--find-links={place}" for place in self.folders]
+        options += [f"--index={url}" for url in self.urls[:-1]]
+        return [*options, f"--default-index={self.urls[-1]}" if self.urls else "--no-index"]
+
+    def download(
+        self,
+        requirement: str,
+        python: tuple[int, ...],
+        hashes: Sequence[str] | None,
+        folder: Path,
+    ) -> None:
+        """Save the best file that meets a requirement, and has one of the hashes if given."""
+        from unearth import PackageFinder, TargetPython
+        from unearth.auth import MultiDomainBasicAuth
+        from unearth.fetchers import PyPIClient
+
+        allowed = {"sha256": [digest.removeprefix("sha256:") for digest in hashes or ()]}
+        with PyPIClient(timeout=120, follow_redirects=True) as session:
+            session.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.urls)
+            finder = PackageFinder(session, target_python=TargetPython(python))  # type: ignore[arg-type]
+            for url in self.urls:
+                finder.add_index_url(url)
+            for place in self.folders:
+                finder.add_find_links(place)
+            if not self.urls:
+                finder.sources = [each for each in finder.sources if each["type"] != "index"]
+            try:
+                matches = finder.find_matches(
+                    requirement, allow_yanked=bool(hashes), hashes=allowed if hashes else None
+                )
+                best: Package | None = next(iter(matches), None)
+                if best is None:
+                    raise toolchain_unavailable(f"no index has a file of {requirement} to be used")
+                digest = sha256()
+                with (
+                    session.get_stream(best.link.normalized) as response,
+                    (folder / Path(best.link.filename).name).open("wb") as file,
+                ):
+                    response.raise_for_status()
+                    for piece in response.iter_bytes():
+                        digest.update(piece)
+                        file.write(piece)
+            except Refusal:
+                raise
+            except Exception as cause:
+                # The finder passes on whatever its HTTP client raises.
+                raise toolchain_unavailable(f"cannot download {requirement}: {cause}") from cause
+        if hashes and digest.hexdigest() not in allowed["sha256"]:
+            raise toolchain_unavailable(f"{best.link.filename} does not have its locked hash")

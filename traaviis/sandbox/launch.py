@@ -1,0 +1,92 @@
+"""What to run, under which limits, and how it ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from traaviis.objects.refusal import Refusal
+from traaviis.sandbox.workspace import Workspace
+
+WORKSPACE = "/workspace"
+HOME = "/home/agent"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one sandbox may use, over all its processes. Threads count as processes."""
+
+    memory: int = 4 << 30
+    processes: int = 1024
+    disk: int = 2 << 30
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """How the person at the keyboard wants things run. No task or package can change it."""
+
+    limits: Limits = Limits()
+    trusted_local: bool = False
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A host path, and where it appears. For a link, `source` is what it points to."""
+
+    source: str
+    target: str
+    writable: bool = False
+    link: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    timeout: float
+    environment: Mapping[str, str] = field(default_factory=dict)
+    workspace: Workspace | None = None
+    cwd: str = "."
+    mounts: Sequence[Mount] = ()
+    stdin: bytes | None = None
+    descriptors: Sequence[int] = ()
+    max_output: int = 1 << 20
+    keep_tail: bool = False
+    network: bool = False
+    allowed_hosts: Sequence[str] = ()
+    limits: Limits | None = None
+
+    def writable_folders(self) -> list[Path]:
+        folders = [Path(mount.source) for mount in self.mounts if mount.writable]
+        return [*folders, self.workspace.root] if self.workspace else folders
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`termination` is `exited`, `timed_out`, or the limit passed, such as `memory_limit`."""
+
+    termination: str
+    exit_code: int | None
+    stdout: bytes
+    stderr: bytes
+    stdout_truncated: bool
+    stderr_truncated: bool
+
+    def last_words(self) -> str:
+        """Return the end of what was printed, for an error message."""
+        printed = (self.stderr.strip() or self.stdout.strip()).decode(errors="replace")
+        return " ".join(printed.splitlines()[-4:])[-600:] or self.termination
+
+
+class LaunchFailed(Refusal):
+    """The program never started."""
+
+    def __init__(self, program: str, why: str) -> None:
+        super().__init__(
+            "LAUNCH_FAILED",
+            f"could not start {program}: {why}",
+            "check that it is executable; `--mount PATH` shows the sandbox more of the host",
+        )
+
+
+class Cancelled(Exception):
+    """The command is stopping, so this launch was killed and has no outcome."""

@@ -1,0 +1,147 @@
+"""Attending a child process: its output in flat memory, its deadline, and being told to stop."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+from traaviis.sandbox.launch import Cancelled, Launch, Outcome
+
+_PATROL_SECONDS = 0.05
+
+
+def memory_file(data: bytes) -> int:
+    """Return a descriptor that reads `data` and has no name."""
+    descriptor = os.memfd_create("trvs")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(data)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return descriptor
+
+
+class _Stream:
+    def __init__(self, limit: int, keep_tail: bool) -> None:
+        self.kept = bytearray()
+        self.truncated = False
+        self._excess = slice(0, -limit) if keep_tail else slice(limit, None)
+        self._limit = limit
+
+    def take_from(self, descriptor: int) -> bool:
+        """Read once, and say whether the stream is still open."""
+        data = os.read(descriptor, 1 << 16)
+        self.kept += data
+        if len(self.kept) > self._limit:
+            self.truncated = True
+            del self.kept[self._excess]
+        return bool(data)
+
+
+class Child:
+    """A process in a session of its own, so that only its supervisor signals it."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        argv: Sequence[str],
+        environment: Mapping[str, str],
+        descriptors: Sequence[int],
+        cwd: str = "/",
+    ) -> None:
+        self._deadline = time.monotonic() + launch.timeout
+        stdin = subprocess.DEVNULL if launch.stdin is None else memory_file(launch.stdin)
+        pipes = [os.pipe(), os.pipe()]
+        self._streams = {read: _Stream(launch.max_output, launch.keep_tail) for read, _ in pipes}
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                stdin=stdin,
+                stdout=pipes[0][1],
+                stderr=pipes[1][1],
+                env=environment,
+                cwd=cwd,
+                pass_fds=descriptors,
+                start_new_session=True,
+                umask=0o022,
+            )
+        except BaseException:
+            self._close_streams()
+            raise
+        finally:
+            for _, write in pipes:
+                os.close(write)
+            if launch.stdin is not None:
+                os.close(stdin)
+
+    def attend(self, cancel: int, patrol: Callable[[], str | None]) -> str:
+        """Collect output until the child exits or must be ended, and return which it was."""
+        poller = select.poll()
+        open_streams = dict(self._streams)
+        for descriptor in (cancel, *open_streams):
+            poller.register(descriptor, select.POLLIN)
+        next_patrol = time.monotonic() + _PATROL_SECONDS
+        pause = 0.00005
+        while not self._has_exited():
+            now = time.monotonic()
+            if now >= self._deadline:
+                return "timed_out"
+            if now >= next_patrol:
+                if passed := patrol():
+                    return passed
+                next_patrol = time.monotonic() + _PATROL_SECONDS
+            wait = max(0, min(next_patrol, self._deadline) - now)
+            if not open_streams:
+                # The streams close a moment before the exit can be seen.
+                time.sleep(min(pause, wait))
+                pause, wait = min(2 * pause, _PATROL_SECONDS), 0
+            for descriptor, _ in poller.poll(1000 * wait):
+                if descriptor == cancel:
+                    raise Cancelled
+                if not open_streams[descriptor].take_from(descriptor):
+                    poller.unregister(descriptor)
+                    del open_streams[descriptor]
+        return "exited"
+
+    def end(self) -> int:
+        """Kill what is left of the child's process group, and return its exit status."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
+    def outcome(self, termination: str, exit_code: int | None) -> Outcome:
+        for descriptor, stream in self._streams.items():
+            os.set_blocking(descriptor, False)
+            with contextlib.suppress(BlockingIOError):
+                # No more than a pipe can hold: outside a sandbox, a writer may have survived.
+                for _ in range(32):
+                    if not stream.take_from(descriptor):
+                        break
+        stdout, stderr = self._streams.values()
+        return Outcome(
+            termination,
+            exit_code if termination == "exited" else None,
+            bytes(stdout.kept),
+            bytes(stderr.kept),
+            stdout.truncated,
+            stderr.truncated,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+        self._close_streams()
+
+    def _has_exited(self) -> bool:
+        # Not reaped yet, so that its id stays ours until the group is killed.
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return os.waitid(os.P_PID, self._process.pid, flags) is not None
+
+    def _close_streams(self) -> None:
+        for descriptor in self._streams:
+            os.close(descriptor)

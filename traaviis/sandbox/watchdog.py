@@ -1,0 +1,137 @@
+"""Holding a whole sandbox to its limits, without needing root or a cgroup.
+
+Resource limits bind one process or one file, and root is exempt from the one on processes. So
+they serve as backstops, and the totals are read from the sandbox's own `/proc`.
+"""
+
+import contextlib
+import os
+import resource
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from traaviis.sandbox.launch import Limits
+from traaviis.sandbox.sizes import footprint
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+# Measuring a tree takes time, so it gets at most this share of it while the disk looks calm.
+_MEASURING_SHARE = 0.02
+
+
+class Watchdog:
+    def __init__(self, init: int, limits: Limits, folders: Sequence[Path], spare: int) -> None:
+        """Watch the sandbox whose first process is `init`. `spare` bytes were there before."""
+        self._root = f"/proc/{init}/root"
+        self._limits = limits
+        self._folders = folders
+        self._spare = spare
+        self._least_used = _used(folders[0]) if folders else 0
+        self._next_measurement = 0.0
+        # A sandbox that failed to start is gone by now, and its launcher reports why.
+        with contextlib.suppress(OSError):
+            _lower(init, resource.RLIMIT_NPROC, 2 * limits.processes)
+            _lower(init, resource.RLIMIT_FSIZE, limits.disk)
+            _lower(init, resource.RLIMIT_CORE, 0)
+            with open(f"/proc/{init}/oom_score_adj", "wb", buffering=0) as preference:
+                preference.write(b"1000")
+
+    def patrol(self) -> str | None:
+        """Return the limit that the sandbox has passed, if any."""
+        try:
+            if os.stat(f"{self._root}/proc").st_dev == os.stat("/proc").st_dev:
+                return None  # It is still being set up, and sees the host's processes.
+            processes = [
+                f"{self._root}/proc/{name}"
+                for name in os.listdir(f"{self._root}/proc")
+                if name.isdigit()
+            ]
+            in_memory = _used(self._root) + _used(f"{self._root}/dev")
+        except OSError:
+            return None
+        limits = self._limits
+        if len(processes) > limits.processes:
+            return "process_limit"
+        census = [_threads_and_resident(process) for process in processes]
+        if sum(threads for threads, _ in census) > limits.processes:
+            return "process_limit"
+        resident = [size for _, size in census]
+        # Resident sizes count shared pages many times, so look closer before judging.
+        if sum(resident) > limits.memory and (
+            sum(map(_proportional, processes, resident)) > limits.memory
+        ):
+            return "memory_limit"
+        return "disk_limit" if self._disk_is_over(processes, in_memory) else None
+
+    def _disk_is_over(self, processes: list[str], in_memory: int) -> bool:
+        used = _used(self._folders[0]) if self._folders else 0
+        self._least_used = min(self._least_used, used)
+        room = self._limits.disk - in_memory
+        may_be_over = used - self._least_used > room
+        began = time.monotonic()
+        if not may_be_over and began < self._next_measurement:
+            return False
+        size, complete = _measure(self._folders)
+        size += sum(dict(_unnamed_files(processes)).values())
+        self._next_measurement = began + (time.monotonic() - began) / _MEASURING_SHARE
+        return size - self._spare > room or (may_be_over and not complete)
+
+
+def _lower(pid: int, which: int, value: int) -> None:
+    hard = resource.getrlimit(which)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.prlimit(pid, which, (value, value))
+
+
+def _used(place: str | Path) -> int:
+    status = os.statvfs(place)
+    return (status.f_blocks - status.f_bfree) * status.f_frsize
+
+
+def _threads_and_resident(process: str) -> tuple[int, int]:
+    try:
+        with open(f"{process}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        return int(fields[17]), int(fields[21]) * _PAGE
+    except (OSError, IndexError):
+        return 0, 0
+
+
+def _proportional(process: str, resident: int) -> int:
+    try:
+        with open(f"{process}/smaps_rollup", "rb") as file:
+            shares = (line for line in file if line.startswith((b"Pss_Anon:", b"Pss_Shmem:")))
+            return 1024 * sum(int(line.split()[1]) for line in shares)
+    except PermissionError:
+        return resident
+    except OSError:
+        return 0
+
+
+def _measure(folders: Sequence[Path]) -> tuple[int, bool]:
+    """Return the space that trees take, and whether all of them could be seen."""
+    size, complete = 0, True
+    pending = [os.fspath(folder) for folder in folders]
+    while pending:
+        try:
+            with os.scandir(pending.pop()) as listing:
+                for entry in listing:
+                    with contextlib.suppress(FileNotFoundError):
+                        size += max(entry.stat(follow_symlinks=False).st_blocks * 512, footprint(0))
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            complete = False
+    return size, complete
+
+
+def _unnamed_files(processes: list[str]) -> Iterator[tuple[tuple[int, int], int]]:
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(f"{process}/fd"):
+                status = os.stat(f"{process}/fd/{name}")
+                if status.st_nlink == 0:
+                    yield (status.st_dev, status.st_ino), status.st_blocks * 512

@@ -1,0 +1,169 @@
+"""From a lock to wheels: the host downloads by hash, and anything that builds is sandboxed."""
+
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct, to_builtins
+
+from traaviis.objects.documents import BlobId
+from traaviis.objects.refusal import Refusal
+from traaviis.sandbox.cache import Entry
+from traaviis.sandbox.index import Index, toolchain_unavailable
+from traaviis.sandbox.launch import Launch, Limits, Mount
+from traaviis.sandbox.programs import Program, find_program
+from traaviis.sandbox.sandbox import Sandbox
+
+WHEELS = "/wheels"
+
+_BUILD_LIMITS = Limits(memory=16 << 30, processes=4096, disk=32 << 30)
+
+
+class LockedPackage(Struct, omit_defaults=True):
+    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z")]
+    version: Annotated[str, Meta(pattern=r"\A[0-9][A-Za-z0-9.!+_-]*\Z")]
+    hashes: Annotated[list[BlobId], Meta(min_length=1)]
+    marker: str | None = None
+    # What building it needs, for a package that has no wheel.
+    build: "list[LockedPackage] | None" = None
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+
+class Lock(Struct):
+    lock_version: str
+    packages: list[LockedPackage]
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    program: Program
+    version: tuple[int, ...]
+
+    @classmethod
+    def named(cls, tools: Sequence[str]) -> "Interpreter":
+        """Return the `python3.N` that is among the tools, else the one that trvs runs on."""
+        for tool in tools:
+            if (minor := tool.removeprefix("python3.")) != tool and minor.isdigit():
+                real = os.path.realpath(find_program(tool).path)
+                return cls(find_program(real), (3, int(minor)))
+        return cls(find_program(os.path.realpath(sys.executable)), sys.version_info[:2])
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.program.path, os.stat(self.program.path).st_mtime_ns]
+
+    def needs(self, package: LockedPackage) -> bool:
+        from packaging.markers import Marker
+
+        release = ".".join(map(str, self.version))
+        other = {"python_version": release, "python_full_version": f"{release}.0"}
+        own = self.version == sys.version_info[:2]
+        try:
+            return not package.marker or Marker(package.marker).evaluate({} if own else other)
+        except ValueError as cause:
+            raise toolchain_unavailable(f"the lock's {package.pin}: {cause}") from cause
+
+
+class Wheelhouse:
+    def __init__(self, sandbox: Sandbox, interpreter: Interpreter) -> None:
+        self.sandbox = sandbox
+        self.interpreter = interpreter
+        self.index = Index()
+
+    @cached_property
+    def uv(self) -> str:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+
+    def download(self, package: LockedPackage) -> Entry:
+        """Return a folder with the package's one file that suits this machine best."""
+        version = self.interpreter.version
+        key = [package.pin, package.hashes, version, platform.machine()]
+        return self.sandbox.cache.entry(
+            "download",
+            key,
+            lambda folder: self.index.download(package.pin, version, package.hashes, folder),
+        )
+
+    def wheel(self, package: LockedPackage) -> Entry:
+        """Return a folder with the package's wheel."""
+        downloaded = self.download(package)
+        source = only_file(downloaded.path)
+        if source.suffix == ".whl":
+            return downloaded
+        if package.build is None:
+            raise toolchain_unavailable(f"{package.pin} has no wheel for this machine")
+        if self.sandbox.confinement.trusted_local:
+            raise Refusal(
+                "SANDBOX_UNAVAILABLE",
+                f"{package.pin} must be built, and build scripts run only in a sandbox",
+                "run without --trusted-local, or require a release that has a wheel",
+            )
+
+        def build(folder: Path) -> None:
+            inside = f"/source/{source.name}"
+            arguments = ["build", "--wheel", "--no-create-gitignore", "-o", "/built", inside]
+            mounts = [Mount(str(source), inside), Mount(str(folder), "/built", writable=True)]
+            self.run_uv(arguments, mounts, package.build or [], f"building {package.pin}")
+            if (wheel := only_file(folder)).is_symlink() or not wheel.is_file():
+                raise toolchain_unavailable(f"building {package.pin} gave no wheel")
+
+        key = [to_builtins(package), self.interpreter.identity]
+        return self.sandbox.cache.entry("wheel", key, build)
+
+    def run_uv(
+        self,
+        arguments: Sequence[str],
+        mounts: Sequence[Mount],
+        packages: Sequence[LockedPackage],
+        purpose: str,
+    ) -> None:
+        """Run uv in the sandbox with no index. The packages' wheels are in `WHEELS`."""
+        held = [self.wheel(package) for package in packages if self.interpreter.needs(package)]
+        with self.sandbox.folder(on_disk=True) as folder:
+            (folder / "tmp").mkdir()
+            (folder / "wheels").mkdir()
+            wheels = [only_file(entry.path) for entry in held]
+            for wheel in wheels:
+                (folder / "wheels" / wheel.name).symlink_to(wheel)
+            outcome = self.sandbox.run(
+                Launch(
+                    [self.uv, *arguments, "--no-index", "--find-links", WHEELS],
+                    timeout=3600,
+                    environment={
+                        "TMPDIR": "/var/tmp",
+                        "UV_NO_CACHE": "1",
+                        "UV_NO_CONFIG": "1",
+                        "UV_LINK_MODE": "copy",
+                        "UV_PYTHON": self.interpreter.program.path,
+                    },
+                    mounts=[
+                        Mount(self.uv, self.uv),
+                        Mount(str(folder / "tmp"), "/var/tmp", writable=True),
+                        Mount(str(folder / "wheels"), WHEELS),
+                        *(Mount(str(wheel), str(wheel)) for wheel in wheels),
+                        *self.interpreter.program.all_mounts,
+                        *mounts,
+                    ],
+                    keep_tail=True,
+                    limits=_BUILD_LIMITS,
+                )
+            )
+        if outcome.exit_code != 0:
+            raise toolchain_unavailable(f"{purpose} failed: {outcome.last_words()}")
+
+
+def only_file(folder: Path) -> Path:
+    found = list(folder.iterdir())
+    if len(found) != 1:
+        raise toolchain_unavailable(f"expected one package file, and got {len(found)}")
+    return found[0]

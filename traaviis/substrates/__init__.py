@@ -1,0 +1,1 @@
+"""What can be evaluated: admitting a subject, running it, verifying it."""

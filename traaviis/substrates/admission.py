@@ -1,0 +1,188 @@
+"""Opening a package that came from anywhere: every id is derived again from its bytes."""
+
+import itertools
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from traaviis.objects import files, ids, paths, trees
+from traaviis.objects.canonical import Document, parse
+from traaviis.objects.documents import (
+    REPOSITORY,
+    Bundle,
+    Change,
+    Manifest,
+    Reward,
+    TaskSpec,
+    convert,
+)
+from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.store import Batch
+from traaviis.objects.trees import Snapshot
+from traaviis.substrates import packages
+from traaviis.substrates.packages import BUNDLE, MANIFEST
+
+MAX_MEMBER_DOCUMENT_BYTES = 64 << 20
+
+_ID_CODES = {
+    "env": "REOPEN_ENV_ID",
+    "task": "REOPEN_TASK_ID",
+    "rew": "REOPEN_REWARD_ID",
+    "snap": "REOPEN_SUBJECT_ID",
+    "bundle": "BUNDLE_ID",
+}
+
+
+def altered(code: str, cause: str) -> Disagreement:
+    return Disagreement(code, cause, "get a good copy, or edit the source and pack it again")
+
+
+class Folder:
+    """Files by path, with their content in a batch."""
+
+    def __init__(self, batch: Batch, members: Mapping[str, Change], source: object) -> None:
+        self.batch = batch
+        self.members = members
+        self.source = source
+        self._sorted = Snapshot(dict.fromkeys(members, ""), {})
+
+    @classmethod
+    def read(cls, batch: Batch, root: Path) -> "Folder":
+        members = {}
+        for path, entry in files.walk(root, lambda path, _: path not in paths.NEVER_IN_A_TREE):
+            if entry.is_dir(follow_symlinks=False) or path in paths.NEVER_IN_A_TREE:
+                continue
+            mode = entry.stat(follow_symlinks=False).st_mode
+            if not stat.S_ISREG(mode):
+                raise altered("PATH_UNSAFE", f"{root}: {path} is a link or a special file")
+            blob = batch.put_stream(trees.read_pieces(entry.path))
+            members[paths.require_safe(path, root)] = Change(trees.file_mode(mode), blob)
+        return cls(batch, members, root)
+
+    def json(self, path: str) -> Document:
+        member = self.members.get(paths.normalize(path, self.source))
+        if member is None:
+            raise altered("BUNDLE_MEMBER_MISSING", f"{self.source} has no {path}")
+        data = self.batch.read(member.blob, MAX_MEMBER_DOCUMENT_BYTES)
+        return parse(data, f"{self.source}: {path}", "ENV_MALFORMED")
+
+    def admit(self, kind: str, path: str, expected: str | None = None) -> tuple[str, Document]:
+        """Store a document, whose id must be the one that it claims and the one expected."""
+        document = self.json(path)
+        oid = self.batch.put_document(kind, document)
+        for claimed in (document.get(ids.ID_FIELDS[kind], oid), expected or oid):
+            if claimed != oid:
+                raise altered(
+                    _ID_CODES.get(kind, "REOPEN_ID"),
+                    f"{self.source}: {path} is {oid}, and not {str(claimed)[:100]}",
+                )
+        return oid, document
+
+    def admit_tree(self, snapshot_id: str, document_path: str, root: str) -> None:
+        """Store a snapshot, whose files must be exactly those below `root`."""
+        tree = convert(self.admit("snap", document_path, snapshot_id)[1], Snapshot, document_path)
+        tree.check(f"{self.source}: {document_path}")
+        root = paths.normalize(root, self.source)
+        excluded, binary = paths.matcher(tree.exclusions), set(tree.binary_paths)
+        present = {path[len(root) + 1 :]: self.members[path] for path in self._sorted.below(root)}
+        for path in sorted(present.keys() | tree.files.keys()):
+            found = present.get(path)
+            if path not in tree.files:
+                fault = None if excluded(path) else "is not in the snapshot"
+            elif found is None:
+                fault = "is missing"
+            elif found.mode != tree.file_modes[path]:
+                fault = "has another mode"
+            else:
+                # The first snapshots hash text with its line ends made LF.
+                same = found.blob == tree.files[path] or (
+                    path not in binary
+                    and self.batch.put(ids.with_lf(self.batch.read(found.blob))) == tree.files[path]
+                )
+                fault = None if same else "has other bytes"
+            if fault:
+                raise altered("REOPEN_SUBJECT_BYTES", f"{self.source}: {root}/{path} {fault}")
+
+    def require_exactly(self, bundle: Bundle) -> None:
+        listed = {member.path: Change(member.mode, member.blob) for member in bundle.members}
+        for path in sorted((listed.keys() | self.members.keys()) - {BUNDLE}):
+            wanted, found = listed.get(path), self.members.get(path)
+            if wanted == found:
+                continue
+            if found is None:
+                code, fault = "MISSING", "is missing"
+            elif wanted is None:
+                code, fault = "EXTRA", "is not part of the package"
+            elif wanted.blob != found.blob:
+                code, fault = "HASH", "has other bytes"
+            else:
+                code, fault = "MODE", "has another mode"
+            raise altered(f"BUNDLE_MEMBER_{code}", f"{self.source}: {path} {fault}")
+
+
+def admit_package(folder: Folder) -> tuple[str, str]:
+    """Check a package and store its documents. Return its env id and its bundle id."""
+    where = f"{folder.source}: {MANIFEST}"
+    manifest = convert(folder.json(MANIFEST), Manifest, where, "ENV_MALFORMED")
+    if manifest.substrate_profile != REPOSITORY:
+        raise Refusal(
+            "SUBSTRATE_NOT_EVALUABLE",
+            f"{where} names the substrate {manifest.substrate_profile[:80]!r}",
+            "upgrade traaviis, or use a package of repository tasks",
+        )
+    task_ids = [member.task_id for member in manifest.tasks]
+    reward_ids = [member.reward_id for member in manifest.rewards]
+    for listing in (task_ids, reward_ids, *manifest.splits.values()):
+        _require_sorted(listing, where)
+    env_id, _ = folder.admit("env", MANIFEST)
+    for name, members in manifest.splits.items():
+        if strangers := set(members).difference(task_ids):
+            raise altered("SPLIT_UNRESOLVED", f"{where}: {name!r} lists {min(strangers)}, no task")
+
+    rewards = {
+        each.reward_id: convert(
+            folder.admit("rew", each.path, each.reward_id)[1], Reward, each.path
+        )
+        for each in manifest.rewards
+    }
+    needed_trees = set()
+    for member in manifest.tasks:
+        spec = convert(folder.admit("task", member.path, member.task_id)[1], TaskSpec, member.path)
+        _check_task(folder, manifest, rewards, spec, f"{folder.source}: {member.path}")
+        needed_trees.update(packages.trees_of(spec))
+    for snapshot_id, role in sorted(needed_trees):
+        folder.admit_tree(snapshot_id, *packages.tree_places(manifest.subject, snapshot_id, role))
+
+    bundle = convert(folder.json(BUNDLE), Bundle, f"{folder.source}: {BUNDLE}", "ENV_MALFORMED")
+    _require_sorted((member.path for member in bundle.members), f"{folder.source}: {BUNDLE}")
+    bundle_id, _ = folder.admit("bundle", BUNDLE)
+    if bundle.env_id != env_id:
+        raise altered("REOPEN_ENV_ID", f"{folder.source}: {BUNDLE} is of another environment")
+    folder.require_exactly(bundle)
+    return env_id, bundle_id
+
+
+def _check_task(
+    folder: Folder, manifest: Manifest, rewards: Mapping[str, Reward], spec: TaskSpec, where: str
+) -> None:
+    if spec.reward_id not in rewards:
+        raise altered("TASK_UNBOUND", f"{where} names a reward that the package does not list")
+    plan = spec.verifier_plan
+    answerable = rewards[spec.reward_id].signals.keys() - set(plan.not_applicable)
+    if unanswerable := set(plan.required) - answerable:
+        raise altered("CLOSURE_VERIFIER", f"{where} requires `{min(unanswerable)}`, never scored")
+    shared = manifest.subject.get("snapshot_id")
+    if spec.substrate_profile != manifest.substrate_profile or (
+        shared and spec.subject.get("snapshot_id") != shared
+    ):
+        raise altered("REOPEN_SUBJECT_ID", f"{where} is about another subject")
+    if spec.lock and folder.members.get(packages.lock_place(spec.lock)) != Change(
+        "0644", spec.lock
+    ):
+        raise altered("REOPEN_LOCK", f"{where} names a lock that is missing or has other bytes")
+
+
+def _require_sorted(listing: Iterable[str], where: str) -> None:
+    for earlier, later in itertools.pairwise(listing):
+        if earlier >= later:
+            raise altered("MANIFEST_NONCANONICAL", f"{where}: {later} is repeated or out of order")

@@ -1,0 +1,227 @@
+"""Reading `env.toml`. Every mistake is reported with its file and key, before any work is done."""
+
+import difflib
+import tomllib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from traaviis.objects import ids, refs
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import (
+    REPOSITORY,
+    Argument,
+    Cap,
+    Seconds,
+    Signal,
+    SignalName,
+    Variables,
+    Weight,
+    convert,
+)
+from traaviis.objects.refusal import Refusal
+
+Table = TypeVar("Table", bound=Struct)
+
+MAX_SOURCE_BYTES = 64 << 20
+
+_ExitCodes = Annotated[list[Annotated[int, Meta(ge=0, le=255)]], Meta(min_length=1)]
+_Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\S[^\x00]*\Z")]
+
+
+class Revision(Struct):
+    git: Argument
+    rev: Argument
+
+
+class CommandSource(Struct):
+    run: Annotated[list[Argument], Meta(min_length=1)]
+    baseline: _ExitCodes | None = None
+    patched: _ExitCodes | None = None
+    fail_to_pass: Annotated[list[str], Meta(min_length=1)] | None = None
+    pass_to_pass: list[str] | None = None
+    timeout: Seconds | None = None
+    cwd: str | None = None
+    report: str | None = None
+
+
+class RewardSource(Struct):
+    signals: Annotated[dict[SignalName, Weight | Signal], Meta(min_length=1)]
+    caps: list[Cap] = []
+    # Without these an episode has no score. By default they are all of the signals.
+    required: list[SignalName] | None = None
+    not_applicable: list[SignalName] = []
+
+
+class TaskSource(Struct):
+    name: str
+    objective: _Text
+    subject: Argument | Revision
+    reward: RewardSource
+    splits: list[str] = []
+    hidden: Argument | None = None
+    solution: Argument | None = None
+    requirements: list[str] = []
+    environment: Variables = {}
+    timeout: Seconds | None = None
+    protected: list[str] = []
+    writable: list[str] | None = None
+    exclude: list[str] = []
+    must_cite: list[str] = []
+    test: list[CommandSource] = []
+
+
+class _TopLevel(Struct):
+    name: str | None = None
+    description: str | None = None
+    substrate: str = REPOSITORY
+    defaults: Document = {}
+    task: list[Document] = []
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    name: str
+    description: str | None
+    tasks: list[TaskSource]
+
+    def place(self, path: str) -> Path:
+        return (self.file.parent / Path(path).expanduser()).resolve()
+
+    def where(self, task: TaskSource) -> str:
+        return f"{self.file}: task {task.name!r}"
+
+
+def read_source(folder: str | Path) -> Source:
+    """Read and check an authoring folder, or its `env.toml`."""
+    file = Path(folder) if Path(folder).is_file() else Path(folder, "env.toml")
+    top = _table(read_toml(file), _TopLevel, file)
+    if top.substrate != REPOSITORY:
+        raise Refusal(
+            "UNKNOWN_SUBSTRATE",
+            f"{file}: `substrate` is {top.substrate!r}",
+            f"leave it out, or write {REPOSITORY!r}",
+        )
+    if not top.task:
+        raise Refusal("ENV_MALFORMED", f"{file} has no task", "add a [[task]] table")
+    _known_keys(top.defaults, TaskSource, f"{file}: [defaults]")
+    tasks = [_task(file, top.defaults, table, number) for number, table in enumerate(top.task, 1)]
+    require_distinct((task.name for task in tasks), "TASK_DUPLICATE", f"{file}: the task name")
+    name = refs.require_label(top.name or file.resolve().parent.name, f"{file}: `name`")
+    source = Source(file, name, top.description, tasks)
+    for task in tasks:
+        _check_paths(source, task)
+    return source
+
+
+def read_toml(file: Path) -> Document:
+    if not file.is_file():
+        raise Refusal(
+            "ENV_MISSING", f"there is no {file}", "name a folder with one; `trvs init DIR` makes it"
+        )
+    try:
+        if file.stat().st_size > MAX_SOURCE_BYTES:
+            raise ValueError(f"larger than {MAX_SOURCE_BYTES} bytes")
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeError as cause:
+        raise Refusal("ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8") from cause
+    except (ValueError, RecursionError) as cause:
+        raise Refusal("ENV_MALFORMED", f"{file}: {cause}", "correct the TOML") from cause
+
+
+def read_reward(table: object, where: object) -> RewardSource:
+    """Read a reward: `signals` and `caps`, or just a weight for each signal."""
+    if isinstance(table, dict):
+        if "signals" not in table:
+            settings = {k: v for k, v in table.items() if not isinstance(v, int | float | dict)}
+            table = {"signals": {k: v for k, v in table.items() if k not in settings}, **settings}
+        # A reward document's own constant keys may stay, so that one can be pasted in.
+        constant = ("reward_spec_version", "substrate_profile", "aggregation")
+        table = {key: value for key, value in table.items() if key not in constant}
+    reward = _table(table, RewardSource, f"{where}: `reward`")
+    required = set(reward.signals if reward.required is None else reward.required)
+    capped = {cap.when.signal for cap in reward.caps}
+    if unanswerable := (required | capped) - reward.signals.keys() or (
+        required & set(reward.not_applicable)
+    ):
+        raise Refusal(
+            "CLOSURE_VERIFIER",
+            f"{where}: `{min(unanswerable)}` is required or capped, and is not a scored signal",
+            "give it a weight in the reward, and do not list it under `not_applicable`",
+        )
+    return reward
+
+
+def require_distinct(values: Iterable[str], code: str, what: str) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise Refusal(code, f"{what} {value!r} appears twice", "remove or rename one")
+
+
+def _task(file: Path, defaults: Document, table: Document, number: int) -> TaskSource:
+    merged = {**defaults, **table}
+    where = f"{file}: task {merged.get('name', number)!r}"
+    _known_keys(merged, TaskSource, where)
+    if isinstance(defaults.get("environment"), dict) and isinstance(table.get("environment"), dict):
+        merged["environment"] = defaults["environment"] | table["environment"]
+    if isinstance(subject := merged.get("subject"), dict):
+        if "snapshot_id" in subject:
+            raise Refusal(
+                "SUBJECT_PREBOUND", f"{where}: `subject` declares an id", "name a folder instead"
+            )
+        _known_keys(subject, Revision, f"{where}: `subject`")
+    for command in merged["test"] if isinstance(merged.get("test"), list) else ():
+        _known_keys(command, CommandSource, f"{where}: [[task.test]]")
+    merged["reward"] = read_reward(merged.get("reward", {"tests": 1.0}), where)
+    task = convert(merged, TaskSource, where, "ENV_MALFORMED")
+    refs.require_label(task.name, f"{file}: the task name")
+    for split in task.splits:
+        refs.require_label(split, f"{where}: the split")
+    require_distinct(task.splits, "SPLIT_DUPLICATE", f"{where}: the split")
+    if "tests" in task.reward.signals and not task.test:
+        raise Refusal(
+            "CLOSURE_VERIFIER",
+            f"{where} is scored by `tests`, and has none",
+            "add a [[task.test]] table, or give the task another `reward`",
+        )
+    return task
+
+
+def _check_paths(source: Source, task: TaskSource) -> None:
+    subject = task.subject.git if isinstance(task.subject, Revision) else task.subject
+    for key, path in (("subject", subject), ("hidden", task.hidden), ("solution", task.solution)):
+        if path is None:
+            continue
+        place = source.place(path)
+        if not (place.is_dir() or (key == "solution" and place.is_file())):
+            raise Refusal(
+                "ENV_MISSING",
+                f"{source.where(task)}: `{key}` is {path!r}, and there is no such folder",
+                "paths are absolute, or relative to env.toml",
+            )
+
+
+def _table(table: object, view: type[Table], where: object) -> Table:
+    _known_keys(table, view, where)
+    return convert(table, view, where, "ENV_MALFORMED")
+
+
+def _known_keys(table: Any, view: type[Struct], where: object) -> None:
+    known = view.__struct_fields__
+    for key in table if isinstance(table, dict) else ():
+        if key in ids.ID_FIELDS.values():
+            raise Refusal(
+                "SOURCE_PREBOUND", f"{where} declares `{key}`", "remove it: `pack` derives every id"
+            )
+        if key not in known:
+            [nearest] = difflib.get_close_matches(key, known, n=1, cutoff=0)
+            raise Refusal(
+                "ENV_MALFORMED",
+                f"{where}: unknown key `{key}`; did you mean `{nearest}`?",
+                f"the keys here are {', '.join(known)}",
+            )

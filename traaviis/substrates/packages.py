@@ -1,0 +1,112 @@
+"""The layout of a package folder, and building a package's bundle from its tasks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from traaviis.objects import ids
+from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.documents import REPOSITORY, Change, TaskSpec, load
+from traaviis.objects.store import Batch
+from traaviis.objects.trees import Snapshot
+
+MANIFEST = "environment.json"
+BUNDLE = "TRAAVIIS_BUNDLE.json"
+SOLUTIONS = "solutions/"
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """All that moves the bundle id and leaves the env id alone."""
+
+    name: str
+    description: str | None
+    task_names: Mapping[str, str]
+    # Documentation and solutions, by their paths in the package.
+    files: Mapping[str, Change]
+
+
+def tree_places(manifest_subject: Document, snapshot_id: str, role: str) -> tuple[str, str]:
+    """Return where a package keeps a snapshot and its files. `role` is `subjects` or `hidden`."""
+    if role == "subjects" and manifest_subject.get("snapshot_id") == snapshot_id:
+        return str(manifest_subject.get("snapshot")), str(manifest_subject.get("root"))
+    return f"snapshots/{snapshot_id}.json", f"{role}/{snapshot_id}"
+
+
+def trees_of(spec: TaskSpec) -> list[tuple[str, str]]:
+    """Return a task's snapshots, each with its role."""
+    hidden = [(spec.hidden.snapshot_id, "hidden")] if spec.hidden else []
+    return [(str(spec.subject.get("snapshot_id")), "subjects"), *hidden]
+
+
+def lock_place(lock_id: str) -> str:
+    return f"locks/{lock_id[-64:]}.json"
+
+
+def manifest(specs: Mapping[str, TaskSpec], splits: Mapping[str, list[str]]) -> Document:
+    """Return the hashed part of an environment's manifest."""
+    snapshots = {spec.subject["snapshot_id"] for spec in specs.values()}
+    subject: Document = {"kind": "per_task"}
+    if len(snapshots) == 1:
+        subject = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
+        subject["snapshot_id"] = min(snapshots)
+    rewards = sorted({spec.reward_id for spec in specs.values()})
+    return {
+        "environment_version": "traaviis.environment.v1",
+        "substrate_profile": REPOSITORY,
+        "subject": subject,
+        "tasks": [{"path": f"tasks/{task}.json", "task_id": task} for task in sorted(specs)],
+        "rewards": [{"path": f"rewards/{each}.json", "reward_id": each} for each in rewards],
+        "profiles": {},
+        "splits": {name: sorted(tasks) for name, tasks in {**splits, "all": list(specs)}.items()},
+    }
+
+
+def write_bundle(
+    batch: Batch, splits: Mapping[str, list[str]], presentation: Presentation
+) -> tuple[str, str]:
+    """Store the environment of the named tasks and its bundle. Return both ids."""
+    specs = {task: load(batch, task, TaskSpec) for task in presentation.task_names.values()}
+    environment = manifest(specs, splits)
+    env_id = batch.put_document("env", environment)
+    members = dict(presentation.files)
+
+    def add(path: str, document: Document) -> None:
+        members[path] = Change("0644", batch.put(pretty(document)))
+
+    def add_stored(path: str, oid: str) -> None:
+        if path not in members:
+            add(path, ids.with_id(oid, batch.document(oid)))
+
+    for member in (*environment["tasks"], *environment["rewards"]):
+        add_stored(member["path"], member.get("task_id") or member["reward_id"])
+    for snapshot_id, role in {pair for spec in specs.values() for pair in trees_of(spec)}:
+        document, root = tree_places(environment["subject"], snapshot_id, role)
+        add_stored(document, snapshot_id)
+        # Links stay in the snapshot, so that a package never holds one.
+        tree = load(batch, snapshot_id, Snapshot)
+        members.update({f"{root}/{path}": tree.file(path) for path in tree.files})
+    members.update({lock_place(s.lock): Change("0644", s.lock) for s in specs.values() if s.lock})
+    if len(specs) == 1:
+        pointers = {"task": environment["tasks"][0]["path"], "snapshot": "snapshot.json"}
+        pointers |= {"reward": environment["rewards"][0]["path"], "subject": "subject"}
+        add("bundle.json", {"eval_bundle_version": "traaviis.eval-bundle.v1", **pointers})
+    documentation = sorted(path for path in presentation.files if not path.startswith(SOLUTIONS))
+    shown = {
+        "name": presentation.name,
+        "description": presentation.description,
+        "task_names": dict(presentation.task_names),
+        "distribution": {"documentation": documentation} if documentation else None,
+    }
+    add(MANIFEST, ids.with_id(env_id, environment | shown))
+    return env_id, batch.put_document("bundle", bundle(env_id, members))
+
+
+def bundle(env_id: str, members: Mapping[str, Change]) -> Document:
+    return {
+        "bundle_version": "traaviis.bundle.v1",
+        "env_id": env_id,
+        "members": [
+            {"path": path, "sha256": members[path].blob[-64:], "mode": members[path].mode}
+            for path in sorted(members)
+        ],
+    }

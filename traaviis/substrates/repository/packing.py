@@ -1,0 +1,184 @@
+"""From a task in `env.toml` to its documents."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from traaviis.objects import paths
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import REPOSITORY, Signal
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.objects.trees import TreeBuilder
+from traaviis.substrates.authoring import CommandSource, Revision, RewardSource, Source, TaskSource
+from traaviis.substrates.repository import freeze
+from traaviis.substrates.repository.changes import is_cache
+from traaviis.substrates.repository.plan import read_plan
+from traaviis.substrates.repository.substrate import toolchain_profile
+
+_CONTRACTS = {"finding_completeness": "residency.finding.v1"}
+
+Locker = Callable[[Sequence[str], Sequence[str]], Document]
+
+
+class TaskPacker:
+    def __init__(self, source: Source, batch: Batch, lock: Locker) -> None:
+        """`lock` takes requirements and the tools that will use them."""
+        self._source = source
+        self._batch = batch
+        self._lock = lock
+        self._snapshots: dict[object, str] = {}
+        private = (path for task in source.tasks for path in (task.hidden, task.solution) if path)
+        self._private = {source.file.resolve(), *map(source.place, private), batch.path}
+
+    def task(self, task: TaskSource) -> str:
+        where = self._source.where(task)
+        plan = test_plan(task)
+        tools = read_plan(plan, where).tools if plan else []
+        lock = self._lock(task.requirements, tools) if task.requirements else None
+        policy = {
+            "policy_version": "traaviis.agent-run-policy.v2",
+            "command_mode": "argv",
+            "shell": False,
+            "timeout_seconds": _seconds(task.timeout),
+            "environment": task.environment or None,
+            "writable_paths": None if task.writable is None else sorted(set(task.writable)),
+        }
+        document = {
+            "task_spec_version": "traaviis.task.v1",
+            "substrate_profile": REPOSITORY,
+            "subject": {"snapshot_id": self._subject(task)},
+            "instructions": {"objective": task.objective},
+            **reward_binding(task.reward, self._batch),
+            "termination": {"mode": "one_shot"},
+            "agent_run_policy": _stated(policy),
+            "test_plan": plan,
+            "hidden": task.hidden and {"snapshot_id": self.overlay(task, "hidden", task.hidden)},
+            "protected": sorted(set(task.protected)) or None,
+            "must_cite": sorted({paths.normalize(path, where) for path in task.must_cite}) or None,
+            "lock": lock and self._batch.put_json(lock),
+        }
+        return self._batch.put_document("task", _stated(document))
+
+    def overlay(self, task: TaskSource, key: str, path: str) -> str:
+        """Freeze a folder that is laid over the subject."""
+        folder = self._source.place(path)
+        if folder not in self._snapshots:
+            tree = TreeBuilder(self._batch)
+            freeze.add_folder(tree, folder, is_cache, whole=True)
+            self._snapshots[folder] = self._seal(tree, f"{self._source.where(task)}: `{key}`")
+        return self._snapshots[folder]
+
+    def _subject(self, task: TaskSource) -> str:
+        subject = task.subject
+        revision = subject.rev if isinstance(subject, Revision) else None
+        root = self._source.place(subject.git if isinstance(subject, Revision) else subject)
+        key = (root, revision, *task.exclude)
+        if key not in self._snapshots:
+            tree, excluded = TreeBuilder(self._batch), self._excluded(root, task.exclude)
+            if revision is None:
+                freeze.add_folder(tree, root, excluded)
+            else:
+                revision = freeze.add_revision(tree, root, revision, excluded)
+            where = f"{self._source.where(task)}: `subject`"
+            self._snapshots[key] = self._seal(tree, where, task.exclude, revision)
+        return self._snapshots[key]
+
+    def _excluded(self, root: Path, globs: Sequence[str]) -> freeze.Excluded:
+        listed = paths.matcher(globs)
+        inside = f"{root}/"
+        private = {
+            str(place)[len(inside) :] for place in self._private if str(place).startswith(inside)
+        }
+        if not private:
+            return listed
+        checked: dict[str, bool] = {}
+
+        def is_private(path: str) -> bool:
+            # Packages and exports made from this environment may lie in it too.
+            if path not in checked:
+                marks = ("TRAAVIIS_BUNDLE.json", "episode-bundle.json")
+                checked[path] = path in private or any(
+                    os.path.exists(f"{inside}{path}/{mark}") for mark in marks
+                )
+            return checked[path]
+
+        return lambda path: (
+            path in private or listed(path) or any(map(is_private, paths.parents(path)))
+        )
+
+    def _seal(
+        self, tree: TreeBuilder, where: str, globs: Sequence[str] = (), revision: str | None = None
+    ) -> str:
+        if not len(tree):
+            raise Refusal(
+                "SUBJECT_EMPTY",
+                f"{where} holds no file",
+                "check the path, `exclude` and .gitignore",
+            )
+        return self._batch.put_document("snap", tree.document(globs, revision))
+
+
+def test_plan(task: TaskSource) -> Document | None:
+    if not task.test:
+        return None
+    return {
+        "test_plan_version": "traaviis.test-plan.v2",
+        "toolchain_profile": toolchain_profile(locked=bool(task.requirements)),
+        "commands": [_command(command) for command in task.test],
+        **({"run_policy": {"environment": task.environment}} if task.environment else {}),
+    }
+
+
+def reward_binding(reward: RewardSource, batch: Batch) -> Document:
+    """Store a reward, and return the keys that bind a task to it."""
+    signals = {}
+    for name, given in reward.signals.items():
+        signal = given if isinstance(given, Signal) else Signal(given)
+        contract = signal.verifier or _CONTRACTS.get(name, f"residency.{name}.v1")
+        signals[name] = {"verifier": contract, "weight": signal.weight}
+    document = {
+        "reward_spec_version": "traaviis.reward.v1",
+        "substrate_profile": REPOSITORY,
+        "signals": signals,
+        "caps": to_builtins(reward.caps) or None,
+        "aggregation": "terminal",
+    }
+    required = reward.signals if reward.required is None else reward.required
+    return {
+        "reward_id": batch.put_document("rew", _stated(document)),
+        "verifier_plan": {
+            "required": sorted(set(required)),
+            "not_applicable": sorted(set(reward.not_applicable)),
+        },
+    }
+
+
+def _command(command: CommandSource) -> Document:
+    def listed(tests: list[str] | None) -> list[str] | None:
+        return None if tests is None else sorted(set(tests))
+
+    return _stated(
+        {
+            "tool": command.run[0],
+            "args": command.run[1:],
+            "cwd": command.cwd,
+            "timeout_seconds": _seconds(command.timeout),
+            "baseline": command.baseline and {"allowed_exit_codes": sorted(set(command.baseline))},
+            "patched": command.patched and {"allowed_exit_codes": sorted(set(command.patched))},
+            "fail_to_pass": listed(command.fail_to_pass),
+            "pass_to_pass": listed(command.pass_to_pass),
+            "report": command.report,
+        }
+    )
+
+
+def _seconds(value: float | None) -> float | None:
+    return int(value) if value is not None and value.is_integer() else value
+
+
+def _stated(document: Document) -> Document:
+    """Defaults are never written in."""
+    return {key: value for key, value in document.items() if value is not None}

@@ -1,0 +1,103 @@
+"""Test plans: the commands that judge a change, and what each must show."""
+
+import re
+from functools import cached_property
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from traaviis.objects import ids, paths
+from traaviis.objects.documents import Argument, Seconds, Variables, convert
+from traaviis.objects.refusal import Refusal
+
+DEFAULT_TIMEOUT = 600
+
+Runner = Literal["pytest", "unittest", "junit", "exit_code"]
+
+
+class Expectation(Struct):
+    allowed_exit_codes: Annotated[list[int], Meta(min_length=1)]
+
+
+class Command(Struct, dict=True):
+    tool: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
+    args: list[Argument] = []
+    cwd: str = "."
+    timeout_seconds: Seconds = DEFAULT_TIMEOUT
+    baseline: Expectation | None = None
+    patched: Expectation | None = None
+    fail_to_pass: list[str] | None = None
+    pass_to_pass: list[str] | None = None
+    report: str | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return "cmd-" + ids.fingerprint({"tool": self.tool, "args": self.args, "cwd": self.cwd})[7:]
+
+    @cached_property
+    def runner(self) -> Runner:
+        """Say how per-test outcomes are had."""
+        if self.tool in ("pytest", "py.test") or self.module_at("pytest") is not None:
+            return "pytest"
+        if self.report:
+            return "junit"
+        return "exit_code" if self.module_at("unittest") is None else "unittest"
+
+    def module_at(self, module: str) -> int | None:
+        """Return where `-m MODULE` stands in the arguments of a Python command."""
+        if not re.fullmatch(r"(python|pypy)[\d.]*|coverage", self.tool):
+            return None
+        pairs = list(zip(self.args, self.args[1:], strict=False))
+        return pairs.index(("-m", module)) if ("-m", module) in pairs else None
+
+    def expected_exit_codes(self, phase: str) -> list[int] | None:
+        """Return the exit codes that a phase allows, or None if they do not count."""
+        stated = self.baseline if phase == "baseline" else self.patched
+        if stated:
+            return stated.allowed_exit_codes
+        return [0] if self.fail_to_pass is None else None
+
+    def in_tree(self, path: str) -> str | None:
+        """Return the tree's path for one that is relative to this command's folder."""
+        try:
+            return paths.normalize(f"{self.cwd}/{path}", "") if path[:1] != "/" else None
+        except Refusal:
+            return None
+
+
+class _RunPolicy(Struct):
+    environment: Variables = {}
+
+
+class Plan(Struct):
+    commands: Annotated[list[Command], Meta(min_length=1)]
+    run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+
+    @property
+    def tools(self) -> list[str]:
+        """Return the logical tools. One with a slash is a file of the tree instead."""
+        return sorted({command.tool for command in self.commands if "/" not in command.tool})
+
+
+def read_plan(document: object, source: object) -> Plan:
+    plan = convert(document, Plan, source, "PLAN_MALFORMED")
+    for command in plan.commands:
+        command.cwd = paths.normalize(command.cwd, source)
+        if command.tool.startswith("/") or command.in_tree(command.tool) is None:
+            raise _malformed(source, f"{command.tool} is neither a tool's name nor in the subject")
+        if command.report and command.in_tree(command.report) in (None, "."):
+            raise _malformed(source, f"the report {command.report} is outside the workspace")
+        if command.runner == "exit_code" and command.fail_to_pass is not None:
+            raise _malformed(source, f"`fail_to_pass` needs a `report` from {command.tool}")
+        if command.runner == "exit_code" and command.pass_to_pass:
+            raise _malformed(source, f"`pass_to_pass` needs a `report` from {command.tool}")
+    return plan
+
+
+def _malformed(source: object, cause: str) -> Refusal:
+    return Refusal(
+        "PLAN_MALFORMED",
+        f"{source}: {cause}",
+        "write `run` as a tool's name and its arguments; runners other than pytest and unittest "
+        "give per-test outcomes through `report`, a JUnit XML file in the workspace",
+    )

@@ -1,0 +1,67 @@
+"""`python -m unittest`, reporting each test's outcome."""
+
+from __future__ import annotations
+
+import os
+import sys
+import unittest
+from typing import Any
+
+from _trvs_probe import Report, unittest_can_fail
+
+_WATCHED = (
+    "unittest.case", "unittest.loader", "unittest.result", "unittest.runner", "unittest.suite",
+    "_trvs_probe",
+)  # fmt: skip
+
+
+def main() -> None:
+    report = Report(_WATCHED)
+
+    class Result(unittest.TextTestResult):
+        def addSuccess(self, test: unittest.TestCase) -> None:
+            super().addSuccess(test)
+            report.record(test.id(), "passed")
+
+        def stopTestRun(self) -> None:
+            super().stopTestRun()
+            endings: list[tuple[str, list[Any]]] = [
+                ("failed", [*self.failures, *self.errors]),
+                ("failed", [(test, "") for test in self.unexpectedSuccesses]),
+                ("skipped", self.skipped),
+                ("xfailed", self.expectedFailures),
+            ]
+            for outcome, tests in endings:
+                for test, _ in tests:
+                    # A module that did not import, or a class whose set-up raised, is no test.
+                    kind = type(test).__name__
+                    if outcome == "failed" and kind in ("_FailedTest", "_ErrorHolder"):
+                        report.uncollected.add(
+                            test.id().replace("unittest.loader._FailedTest.", "")
+                        )
+                    else:
+                        report.record(getattr(test, "test_case", test).id(), outcome)
+
+    class Runner(unittest.TextTestRunner):
+        resultclass: Any = Result
+
+        def run(self, test: Any) -> Any:
+            self.failfast = False
+            return super().run(test)
+
+    sys.path[0] = os.getcwd()
+    argv = ["python -m unittest", *sys.argv[1:]]
+    try:
+        program = unittest.main(module=None, argv=argv, testRunner=Runner, exit=False)
+    except Exception:
+        # A module that is named outright, and raises on import, ends the whole run.
+        report.uncollected.add("(all)")
+        report.send({})
+        raise
+    report.tripwire = "failed" if unittest_can_fail() else "passed"
+    report.send({})
+    sys.exit(not program.result.wasSuccessful())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""The `tests` verifier: a baseline judged once, then the same plan over the change."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from traaviis.kernel.protocol import Task, Verdict
+from traaviis.objects.canonical import Document
+from traaviis.objects.once import Once
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
+from traaviis.substrates.repository.fixture import Fixture, Fixtures
+from traaviis.substrates.repository.observations import Observation, run_plan
+from traaviis.substrates.repository.plan import Command, Plan
+from traaviis.substrates.repository.submission import RepositorySubmission
+
+
+@dataclass
+class _Phase:
+    name: str
+    seen: list[Observation] = field(default_factory=list)
+    records: list[Document] = field(default_factory=list)
+    logs: dict[str, bytes] = field(default_factory=dict)
+    miss: Miss | None = None
+
+    def add(self, command: Command, seen: Observation, log: bytes, miss: Miss | None) -> None:
+        self.seen.append(seen)
+        self.logs[f"tests/{self.name}-{len(self.seen)}.log"] = log
+        self.miss = self.miss or miss
+        record = {
+            "command_id": command.id,
+            "exit_code": seen.exit_code,
+            "expected_exit_codes": command.expected_exit_codes(self.name),
+            "error": seen.error,
+            "tests": seen.tests,
+            "uncollected": seen.uncollected or None,
+        }
+        always = ("exit_code", "expected_exit_codes")
+        self.records.append({k: v for k, v in record.items() if v is not None or k in always})
+
+    def failure(self) -> Document:
+        assert self.miss
+        unmet = {"unmet": dict(self.miss.tests)} if self.miss.tests else {}
+        prefix = "before any change, " if self.name == "baseline" else ""
+        return {"reason": prefix + self.miss.reason, **unmet}
+
+
+class TestsVerifier:
+    version = "traaviis.tests-impl.v2"
+
+    def __init__(self, fixtures: Fixtures, *, trust_cache: bool) -> None:
+        self._fixtures = fixtures
+        self._trust_cache = trust_cache
+        self._baselines: Once[_Phase] = Once(keep=256)
+
+    def applies(self, task: Task) -> bool:
+        return task.spec.test_plan is not None
+
+    def check_fixture(self, task: Task) -> Verdict | None:
+        fixture = self._fixtures.of(task)
+        if fixture.plan is None:
+            return Verdict("error", {"reason": fixture.plan_fault})
+        baseline = self._baseline(fixture, fixture.plan)
+        if baseline.miss is None:
+            return None
+        return Verdict("error", {"baseline": baseline.records, **baseline.failure()}, baseline.logs)
+
+    def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
+        fixture, plan = submission.fixture, submission.fixture.plan
+        assert plan is not None
+        baseline = self._baseline(fixture, plan)
+        detail: Document = {"baseline": baseline.records}
+        if submission.changes is None:
+            return Verdict("fail", {**detail, "reason": f"no patched tree: {submission.unusable}"})
+        change, _ = submission.divided
+        patched = _Phase("patched")
+        runs = run_plan(fixture, plan, change, submission.batch)
+        for number, (command, seen, log) in enumerate(runs):
+            if seen.exit_code is None and seen.error == "not_started":
+                fixture.sandbox.require_working()
+            miss = patched_miss(command, baseline.seen[number], seen, change)
+            patched.add(command, seen, log, miss)
+        detail["patched"] = patched.records
+        if patched.miss:
+            return Verdict("fail", detail | patched.failure(), patched.logs)
+        return Verdict("pass", detail, patched.logs)
+
+    def _baseline(self, fixture: Fixture, plan: Plan) -> _Phase:
+        key = fixture.baseline_key + self.version.encode()
+        return self._baselines.get(key, lambda: self._judge_baseline(fixture, plan, key))
+
+    def _judge_baseline(self, fixture: Fixture, plan: Plan, key: bytes) -> _Phase:
+        store, phase = fixture.store, _Phase("baseline")
+        if self._trust_cache and (remembered := store.recall(key)):
+            observations = msgspec.msgpack.decode(remembered, type=list[Observation])
+            for command, seen in zip(plan.commands, observations, strict=True):
+                phase.add(command, seen, b"", None)
+            return phase
+        for command, seen, log in run_plan(fixture, plan, {}, Batch(store)):
+            if seen.error == "not_started":
+                said = " ".join(log.decode(errors="replace").split())[-400:]
+                raise Refusal(
+                    "TOOL_MISSING",
+                    f"the test runner did not start: {said}",
+                    "list it in the task's `requirements`, or install it on this machine",
+                )
+            phase.add(command, seen, log, baseline_miss(command, seen))
+        if self._trust_cache and phase.miss is None:
+            store.remember(key, msgspec.msgpack.encode(phase.seen))
+        return phase
