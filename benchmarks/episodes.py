@@ -46,6 +46,15 @@ def their_episode(subject: Path, count: int, at_a_time: int) -> float:
     return float(printed.split()[-1]) / count
 
 
+def bare_episode() -> float:
+    """The floor: two empty sandboxes, on every core, with nothing read, scored or kept."""
+    system = " ".join(f"--ro-bind-try {each} {each}" for each in ("/usr", "/bin", "/lib", "/lib64"))
+    launch = f"bwrap --unshare-all {system} --proc /proc --dev /dev /bin/sh -c :"
+    cores, count = len(os.sched_getaffinity(0)), 400
+    loop = f"(for _ in $(seq {2 * count}); do {launch}; done) & "
+    return seconds("sh", "-c", loop * cores + "wait") / (count * cores)
+
+
 def first_episode(lab: Path, name: str) -> float:
     empty = {"TRVS_DIR": f"first-{name}/store", "TRVS_CACHE_DIR": f"first-{name}/cache"}
     shutil.rmtree(f"first-{name}", ignore_errors=True)
@@ -86,6 +95,7 @@ def main() -> None:
             ROUNDS,
             small=functools.partial(our_episode, "small"),
             django=functools.partial(our_episode, "django"),
+            floor=bare_episode,
             narrow=functools.partial(their_episode, small, 500, cores),
             wide=functools.partial(their_episode, small, 500, 8 * cores),
             their_django=functools.partial(their_episode, django_archive(), 12, cores),
@@ -99,6 +109,12 @@ def main() -> None:
             "Cost of an episode, Django over 3 files",
             f"{cost['django'] / cost['small']:.2f}x",
             "1.3x",
+        )
+
+        times = f"{cost['small'] * 1000:.1f} ms against {cost['floor'] * 1000:.1f} ms"
+        row(
+            "Cost of an episode over two bare launches",
+            f"{cost['small'] / cost['floor']:.2f}x ({times})",
         )
 
         before = disk_use("store")

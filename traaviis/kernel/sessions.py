@@ -13,6 +13,7 @@ from traaviis.kernel.receipts import Episode
 from traaviis.kernel.registry import Registry
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
+from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Store
 
@@ -37,6 +38,7 @@ class Kernel:
         self.substrate = substrate
         self.registry = registry
         self._task_ids = frozenset(task_ids)
+        self._tasks: Once[Task] = Once(keep=256)
         self._sessions: dict[str, _Session] = {}
         for task_id in self._task_ids:
             if not ids.is_id(task_id) or ids.kind_of(task_id) != "task":
@@ -53,7 +55,7 @@ class Kernel:
             raise Refusal(
                 "KERNEL_TASK_UNKNOWN", f"no task {task_id} here", "choose one of the listed tasks"
             )
-        task = Task.load(self.store, task_id)
+        task = self._tasks.get(task_id, lambda: Task.load(self.store, task_id))
         if task.spec.substrate_profile != self.substrate.profile:
             raise unsupported_substrate(task.spec.substrate_profile)
         wired = self.registry.wire(task)

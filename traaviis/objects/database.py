@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,9 @@ class Tables:
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self._transaction.put(key, value, db=self._handles[table])
+
+    def put_all(self, table: str, rows: list[tuple[bytes, bytes]]) -> None:
+        self._transaction.cursor(db=self._handles[table]).putmulti(rows)
 
     def delete(self, table: str, key: bytes) -> None:
         self._transaction.delete(key, db=self._handles[table])
@@ -61,8 +65,9 @@ class Database:
 
     def __init__(self, folder: Path, *, writable: bool, durable: bool) -> None:
         self._folder = folder
-        self._guard = threading.Condition(threading.Lock())
-        self._open_transactions = 0
+        self._resizing = threading.Lock()
+        # One item for each open transaction. A list, since appending and popping are atomic.
+        self._open: list[None] = []
         with self._as_refusals():
             self._environment = lmdb.open(
                 str(folder),
@@ -111,22 +116,21 @@ class Database:
 
     def _retrying(self, action: Callable[[], Result]) -> Result:
         while True:
-            with self._guard:
-                self._open_transactions += 1
+            with self._resizing:
+                self._open.append(None)
             try:
                 return action()
             except (lmdb.MapFullError, lmdb.MapResizedError):
                 pass
             finally:
-                with self._guard:
-                    self._open_transactions -= 1
-                    self._guard.notify_all()
+                self._open.pop()
             self._grow()
 
     def _grow(self) -> None:
         # Resizing invalidates this process's open transactions, so wait until it has none.
-        with self._guard:
-            self._guard.wait_for(lambda: not self._open_transactions)
+        with self._resizing:
+            while self._open:
+                time.sleep(0.001)
             mapped = self._environment.info()["map_size"]
             written = (self._folder / "data.mdb").stat().st_size
             self._environment.set_mapsize(max(mapped + _FIRST_MAP_SIZE, 2 * written))

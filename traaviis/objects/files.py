@@ -88,6 +88,12 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
 def chunks(file: BinaryIO) -> Iterator[bytes]:
     while chunk := file.read(CHUNK):
         yield chunk
@@ -95,17 +101,17 @@ def chunks(file: BinaryIO) -> Iterator[bytes]:
 
 def read_regular(root: Path, path: str, limit: int) -> bytes:
     """Read a regular file below `root`, following no link. ValueError says what else it is."""
-    place = root
+    place = os.fspath(root)
     for name in path.split("/"):
-        place = place / name
-        status = place.lstat()
+        place = f"{place}/{name}"
+        status = os.lstat(place)
         if stat.S_ISLNK(status.st_mode):
             raise ValueError("is a link")
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("is not a regular file")
     if status.st_size > limit:
         raise ValueError(f"is larger than {limit} bytes")
-    return place.read_bytes()
+    return Path(place).read_bytes()
 
 
 def walk(
@@ -144,6 +150,9 @@ def remove(path: str | Path) -> None:
 
 
 def _remove_tree(root: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(root)
+        return
     folders = [root]
     for _, entry in walk(root):
         if entry.is_dir(follow_symlinks=False):

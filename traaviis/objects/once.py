@@ -23,7 +23,9 @@ class Once(Generic[Value]):
         still_good: Callable[[Value], bool] = lambda value: True,
     ) -> Value:
         with self._guard:
-            lock, made = self._slots.setdefault(key, (threading.Lock(), []))
+            if key not in self._slots:
+                self._slots[key] = threading.Lock(), []
+            lock, made = self._slots[key]
             self._slots.move_to_end(key)
             if len(self._slots) > self._keep:
                 self._slots.popitem(last=False)

@@ -11,6 +11,9 @@ MAX_PATH_BYTES = 3072
 
 NEVER_IN_A_TREE = frozenset({".git", ".trvs"})
 
+# Nearly every path matches this, and it is many times quicker than the search below.
+_PLAIN = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*", re.ASCII)
+
 _UNSAFE = re.compile(
     r"""
       (?:\A|/) (?: \.? | \.git | \.trvs ) (?:/|\Z)
@@ -24,10 +27,10 @@ _UNSAFE = re.compile(
 
 def is_safe(path: str) -> bool:
     """Say whether a path is relative, in normal form, UTF-8, and cannot leave its tree."""
+    if len(path) < 256 and _PLAIN.fullmatch(path):
+        return True
     if _UNSAFE.search(path):
         return False
-    if len(path) < 64:
-        return True
     encoded = path.encode()
     return len(encoded) <= MAX_PATH_BYTES and max(map(len, encoded.split(b"/"))) <= 255
 

@@ -1,5 +1,6 @@
 """How an object lies in the store: a header, then a zstd frame inline or in its own file."""
 
+import itertools
 import struct
 import threading
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,8 @@ class _Codecs(threading.local):
 
 _codecs = _Codecs()
 
+_EMPTY_FRAME = _codecs.compressor.compress(b"")
+
 
 def corrupt(oid: str) -> Refusal:
     return Refusal(
@@ -49,13 +52,22 @@ def size_of(oid: str, record: bytes) -> int:
     return int(_HEADER.unpack_from(record)[1])
 
 
-def encode(oid: str, data: bytes) -> bytes:
-    """Return the record of a small object."""
-    frame = _codecs.compressor.compress(data)
-    # A faulty compressor or memory must not become the only copy.
-    if _codecs.decompressor.decompress(frame) != data:
-        raise corrupt(oid)
-    return _header(blake3(frame), oid, False, len(data)) + frame
+def encode(objects: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    """Yield the records of small objects."""
+    filled = [data for data in objects.values() if data]
+    # One call for all, since each call takes the interpreter's lock back from the other thread.
+    frames = _codecs.compressor.multi_compress_to_buffer(filled) if filled else ()  # type: ignore[arg-type]
+    restored = _codecs.decompressor.multi_decompress_to_buffer(frames) if filled else ()  # type: ignore[arg-type]
+    numbers = itertools.count()
+    for oid, data in objects.items():
+        frame = _EMPTY_FRAME
+        if data:
+            number = next(numbers)
+            frame = frames[number].tobytes()
+            # A faulty compressor or memory must not become the only copy.
+            if restored[number].tobytes() != data:
+                raise corrupt(oid)
+        yield oid, _header(blake3(frame), oid, False, len(data)) + frame
 
 
 def encode_to_file(pieces: Iterable[bytes], kind: str, path: Path) -> tuple[str, bytes]:

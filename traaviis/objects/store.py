@@ -17,7 +17,9 @@ from traaviis.objects.refusal import Refusal
 
 MAX_DOCUMENT_BYTES = 256 << 20
 
-_SPILL_BYTES = 16 << 20
+_HAND_OVER_BYTES = 2 << 20
+_SEND_AHEAD_BYTES = 8 << 20
+_ROW_BYTES = 200
 
 
 class Objects(ABC):
@@ -114,6 +116,15 @@ class Store(Objects):
         key = ids.to_key(oid)
         return self.database.read(lambda tables: tables.get("objects", key))
 
+    def records_of(self, oids: Iterable[str]) -> dict[str, bytes]:
+        """Return the stored forms of those objects that are present, unchecked."""
+        keys = {oid: ids.to_key(oid) for oid in oids}
+        return self.database.read(
+            lambda tables: {
+                oid: record for oid, key in keys.items() if (record := tables.get("objects", key))
+            }
+        )
+
     def batch(self) -> "Batch":
         if not self.handle.writable:
             raise Refusal(
@@ -146,28 +157,46 @@ class Store(Objects):
 class Batch(Objects):
     """New objects and ref moves. Leaving the block commits them in one durable transaction.
 
-    A large batch sends objects ahead. Refs always move last, so a crash leaves only objects
-    that nothing points to.
+    A large batch sends objects ahead, from a second thread. Refs always move last, so a crash
+    leaves only objects that nothing points to. Writing an object replaces a damaged copy.
     """
 
     def __init__(self, store: Store) -> None:
         super().__init__(store.path, store.large_objects)
         self.store = store
-        self._guard = threading.Lock()
-        self._pending: dict[str, bytes] = {}
-        self._pending_bytes = 0
+        # An object passes through these three in turn, and is in the next before it leaves one.
+        self._fresh: dict[str, bytes] = {}
+        self._compressing: dict[str, bytes] = {}
+        self._records: dict[str, bytes] = {}
+        self._fresh_bytes = self._record_bytes = 0
+        self._helper: threading.Thread | None = None
+        self._failure: BaseException | None = None
         self._moves: list[Callable[[Tables], None]] = []
 
     def record(self, oid: str) -> bytes | None:
-        return self._pending.get(oid) or self.store.record(oid)
+        return self._records.get(oid) or self.store.record(oid)
+
+    def has(self, oid: str) -> bool:
+        return oid in self._fresh or oid in self._compressing or super().has(oid)
+
+    def open(self, oid: str) -> tuple[int, Iterable[bytes]]:
+        data = self._fresh.get(oid, self._compressing.get(oid))
+        return super().open(oid) if data is None else (len(data), (data,))
+
+    def size(self, oid: str) -> int:
+        data = self._fresh.get(oid, self._compressing.get(oid))
+        return super().size(oid) if data is None else len(data)
 
     def put(self, data: bytes, kind: str = ids.BLOB) -> str:
-        """Add an object and return its id. A damaged copy is replaced."""
         oid = ids.object_id(data, kind)
-        if not self.has_intact(oid):
-            if len(data) > records.INLINE_LIMIT:
-                return self._put_large([data], kind)
-            self._stage(oid, records.encode(oid, data))
+        if len(data) > records.INLINE_LIMIT:
+            return oid if self._has_intact(oid) else self._put_large([data], kind)
+        self._fresh[oid] = data
+        self._fresh_bytes += len(data) + _ROW_BYTES
+        if self._fresh_bytes > _HAND_OVER_BYTES:
+            self._hand_over()
+            self._helper = threading.Thread(target=self._send_ahead)
+            self._helper.start()
         return oid
 
     def put_stream(self, pieces: Iterable[bytes], kind: str = ids.BLOB) -> str:
@@ -186,18 +215,15 @@ class Batch(Objects):
     def put_json(self, value: object) -> str:
         return self.put(canonical(value))
 
-    def has_intact(self, oid: str) -> bool:
-        record = self.record(oid)
-        return record is not None and records.is_intact(self.large_objects, oid, record)
-
     def on_commit(self, move: Callable[[Tables], None]) -> None:
         """Run `move` inside the final transaction. If it refuses, nothing of it is written."""
         self._moves.append(move)
 
     def commit(self) -> None:
-        with self._guard:
-            moves, self._moves = self._moves, []
-            self._flush(moves)
+        self._hand_over()
+        self._compress()
+        moves, self._moves = self._moves, []
+        self._write(moves)
 
     def __enter__(self) -> Self:
         return self
@@ -205,36 +231,61 @@ class Batch(Objects):
     def __exit__(self, failure: object, *_: object) -> None:
         if failure is None:
             self.commit()
+        elif self._helper:
+            self._helper.join()
+
+    def _has_intact(self, oid: str) -> bool:
+        record = self.record(oid)
+        return record is not None and records.is_intact(self.large_objects, oid, record)
 
     def _put_large(self, pieces: Iterable[bytes], kind: str) -> str:
         temporary = self.path / "tmp" / os.urandom(8).hex()
         try:
             oid, record = records.encode_to_file(pieces, kind, temporary)
-            if not self.has_intact(oid):
+            if not self._has_intact(oid):
                 publish = files.publish if self.store.durable else os.replace
                 publish(temporary, records.file_of(self.large_objects, oid))
-                self._stage(oid, record)
+                self._records[oid] = record
         finally:
             temporary.unlink(missing_ok=True)
         return oid
 
-    def _stage(self, oid: str, record: bytes) -> None:
-        with self._guard:
-            self._pending[oid] = record
-            self._pending_bytes += len(record) + 200
-            if self._pending_bytes > _SPILL_BYTES:
-                self._flush([])
+    def _hand_over(self) -> None:
+        if self._helper:
+            self._helper.join()
+        if self._failure:
+            raise self._failure
+        self._compressing, self._fresh, self._fresh_bytes = self._fresh, {}, 0
 
-    def _flush(self, moves: list[Callable[[Tables], None]]) -> None:
-        if not (self._pending or moves):
-            return
-        rows = sorted((ids.to_key(oid), record) for oid, record in self._pending.items())
+    def _send_ahead(self) -> None:
+        try:
+            self._compress()
+            if self._record_bytes > _SEND_AHEAD_BYTES and self.store.handle.writable:
+                self._write([])
+        except BaseException as failure:
+            self._failure = failure
+
+    def _compress(self) -> None:
+        new = {oid: data for oid, data in self._compressing.items() if oid not in self._records}
+        for oid, record in self.store.records_of(new).items():
+            if records.is_intact(self.large_objects, oid, record):
+                del new[oid]
+        for oid, record in records.encode(new):
+            self._records[oid] = record
+            self._record_bytes += len(record) + _ROW_BYTES
+        self._compressing = {}
+
+    def _write(self, moves: list[Callable[[Tables], None]]) -> None:
+        ready = self._records.copy()
+        rows = sorted((ids.to_key(oid), record) for oid, record in ready.items())
 
         def write(tables: Tables) -> None:
-            for key, record in rows:
-                tables.put("objects", key, record)
+            tables.put_all("objects", rows)
             for move in moves:
                 move(tables)
 
-        self.store.database.write(write)
-        self._pending, self._pending_bytes = {}, 0
+        if rows or moves:
+            self.store.database.write(write)
+        for oid in ready:
+            del self._records[oid]
+        self._record_bytes = 0

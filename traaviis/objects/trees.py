@@ -166,9 +166,12 @@ def write_file(place: str, pieces: Iterable[bytes], mode: str, mtime: int | None
         os.symlink(b"".join(pieces), place)
     else:
         descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(descriptor, "wb") as file:
+        try:
             os.fchmod(descriptor, 0o755 if mode == "0755" else 0o644)
-            file.writelines(pieces)
+            for piece in pieces:
+                files.write_all(descriptor, piece)
+        finally:
+            os.close(descriptor)
     if mtime is not None:
         os.utime(place, (mtime, mtime), follow_symlinks=False)
 

@@ -1,5 +1,6 @@
 """What one command runs with: a sandbox, a verifier registry, and a pool of threads."""
 
+import contextlib
 import json
 import os
 import queue
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 ANSWERS_NOTE = "local/answers"
 
 _HEARTBEAT_SECONDS = 0.5
+_LOOK_AHEAD = 2
 
 
 class Harness:
@@ -48,6 +50,8 @@ class Harness:
         self.store = store
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.sandbox = Sandbox(confinement or Confinement(), self.jobs)
+        self._seats = threading.Semaphore(self.jobs)
+        self._episode = threading.local()
         self.repositories = RepositorySubstrate(store, self.sandbox, self.jobs)
         if verifiers is not None:
             registry = Registry(verifiers, injected=True)
@@ -62,16 +66,34 @@ class Harness:
     def kernel(self, task_ids: Iterable[str], profile: str = REPOSITORY) -> Kernel:
         return Kernel(self.store, self.substrate(profile), self.registry, task_ids)
 
+    @contextlib.contextmanager
+    def seated(self) -> Iterator[None]:
+        """Mark one episode. From its agent's start to the block's end it holds one of `jobs` seats.
+
+        Its sandbox is built before that, so a free seat never waits for one.
+        """
+        with contextlib.ExitStack() as self._episode.seat:
+            yield
+        self._episode.seat = None
+
+    def take_seat(self) -> None:
+        if seat := getattr(self._episode, "seat", None):
+            seat.enter_context(self._seats)
+        self.sandbox.require_uncancelled()
+
     def each(
         self,
         work: Callable[[Item], Result],
         items: Iterable[Item],
         on_result: Callable[[Result], None] = lambda result: None,
         on_wait: Callable[[], None] = lambda: None,
+        *,
+        look_ahead: bool = False,
     ) -> list[Result]:
         """Start the items in order, `jobs` at a time, and return their results in that order.
 
         An exception, here or in the work, kills all that is running before it goes on.
+        With `look_ahead`, for work that runs in `seated`, the next items are made ready meanwhile.
         """
         pending, guard, results = enumerate(items), threading.Lock(), {}
         finished: queue.SimpleQueue[tuple[int, Result] | BaseException | None] = queue.SimpleQueue()
@@ -90,7 +112,9 @@ class Harness:
             finally:
                 finished.put(None)
 
-        threads = [threading.Thread(target=serve, daemon=True) for _ in range(self.jobs)]
+        overlaps = look_ahead and self.jobs > 1 and self.sandbox.bubblewrap is not None
+        count = self.jobs + (_LOOK_AHEAD if overlaps else 0)
+        threads = [threading.Thread(target=serve, daemon=True) for _ in range(count)]
         busy = len(threads)
         try:
             for thread in threads:

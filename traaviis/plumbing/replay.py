@@ -56,7 +56,8 @@ class Replayer:
 
 
 def refused(episode_id: str | None, refusal: Refusal) -> Replay:
-    damaged = isinstance(refusal, Disagreement) or refusal.code in _DAMAGE
+    # With no id, the episode itself was not found, which says nothing against it.
+    damaged = isinstance(refusal, Disagreement) or (episode_id and refusal.code in _DAMAGE)
     reasons = [f"{refusal}; {refusal.hint}"]
     return Replay(episode_id, "mismatch" if damaged else "unavailable", reasons=reasons)
 

@@ -25,7 +25,7 @@ def attempt_session(
     task = kernel.task(session)
     if not kernel.runnable(session):
         return Attempt(task_id=task.id)
-    return runner.run_agent(harness.repositories.fixtures.of(task), agent, batch)
+    return runner.run_agent(harness.repositories.fixtures.of(task), agent, batch, harness.take_seat)
 
 
 def run_agent(harness: Harness, task: str | Path, agent: Agent) -> Attempt:

@@ -79,7 +79,9 @@ def fill(
 
     def complete(slot: Slot) -> Record:
         batch = harness.store.batch()
-        run.keep(batch, record := _attempt(kernel, slot, attempter, batch))
+        with harness.seated():
+            record = _attempt(kernel, slot, attempter, batch)
+        run.keep(batch, record)
         export(record)
         return record
 
@@ -93,7 +95,7 @@ def fill(
     progress.begin(run.name, len(slots), len(slots) - len(missing))
     try:
         harness.each(export, list(run.records.values()))
-        harness.each(complete, missing, progress.finished, progress.waiting)
+        harness.each(complete, missing, progress.finished, progress.waiting, look_ahead=True)
     except KeyboardInterrupt:
         exporter = None
         seal()

@@ -46,6 +46,7 @@ class Bubblewrap:
         self._etc = system.etc(cache)
         self._cache = cache
         self.system_mounts = system.program_mounts()
+        self._system_words = _mount_words(self.system_mounts)
 
     def offers(self, option: str) -> bool:
         return option in self._options
@@ -57,10 +58,10 @@ class Bubblewrap:
             raise LaunchFailed(launch.argv[0], "it has too many arguments, variables and mounts")
         with contextlib.ExitStack() as stack:
             # Passing them by descriptor keeps secrets and host paths out of the process list.
-            options = memory_file(b"".join(os.fsencode(word) + b"\0" for word in words))
+            options = memory_file(os.fsencode("\0".join([*words, ""])))
             (status, status_end), (gate_end, gate) = os.pipe(), os.pipe()
             stack.callback(os.close, gate)
-            reports = stack.enter_context(open(status, "rb"))
+            reports = stack.enter_context(open(status, "rb", 512))
             argv = [self.program, "--args", str(options), "--json-status-fd", str(status_end)]
             argv += ["--block-fd", str(gate_end), "--", *launch.argv]
             lent = (options, status_end, gate_end)
@@ -79,6 +80,7 @@ class Bubblewrap:
             try:
                 spare = launch.workspace.spare if launch.workspace else 0
                 watchdog = Watchdog(init, limits, launch.writable_folders(), spare)
+                launch.on_ready()
                 with contextlib.suppress(BrokenPipeError):
                     os.write(gate, b"go")
                 termination = child.attend(cancel, watchdog.patrol)
@@ -102,7 +104,7 @@ class Bubblewrap:
             words.append("--disable-userns")
         if self.offers("--size"):
             words += ["--size", str(limits.disk), "--tmpfs", "/"]
-        words += _mount_words([*self.system_mounts, Mount(str(self._etc.path), "/etc")])
+        words += [*self._system_words, "--ro-bind", str(self._etc.path), "/etc"]
         words += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", HOME]
         words += ["--dir", "/var/tmp"]
         if os.geteuid() == 0:
@@ -143,7 +145,7 @@ def _empty(init: int) -> None:
 
 def _is_alone(init: int) -> bool:
     # Asking for its children first saves waiting until its namespaces are torn down.
-    with contextlib.suppress(OSError), open(f"/proc/{init}/task/{init}/children", "rb") as file:
+    with contextlib.suppress(OSError), open(f"/proc/{init}/task/{init}/children", "rb", 0) as file:
         return not file.read(1)
     with contextlib.suppress(OSError), open(f"/proc/{init}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()[:1] in ([], [b"Z"], [b"X"])

@@ -1,8 +1,8 @@
 """What to run, under which limits, and how it ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple
 
 from traaviis.objects.refusal import Refusal
 from traaviis.sandbox.workspace import Workspace
@@ -29,8 +29,7 @@ class Confinement:
     trusted_local: bool = False
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     """A host path, and where it appears. For a link, `source` is what it points to."""
 
     source: str
@@ -54,10 +53,12 @@ class Launch:
     network: bool = False
     allowed_hosts: Sequence[str] = ()
     limits: Limits | None = None
+    # Called once the sandbox stands. The program starts, and so does its clock, when it returns.
+    on_ready: Callable[[], None] = lambda: None
 
-    def writable_folders(self) -> list[Path]:
-        folders = [Path(mount.source) for mount in self.mounts if mount.writable]
-        return [*folders, self.workspace.root] if self.workspace else folders
+    def writable_folders(self) -> list[str]:
+        folders = [mount.source for mount in self.mounts if mount.writable]
+        return [*folders, str(self.workspace.root)] if self.workspace else folders
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Outcome:
     stderr: bytes
     stdout_truncated: bool
     stderr_truncated: bool
+    seconds: float
 
     def last_words(self) -> str:
         """Return the end of what was printed, for an error message."""

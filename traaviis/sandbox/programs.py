@@ -113,21 +113,24 @@ def shebang(path: str) -> list[str]:
 
 def _mounts_along(path: str) -> Iterator[Mount]:
     """Yield what makes a path, and each link on the way to its file, work in a sandbox."""
-    for _ in range(_MAX_LINKS):
+    pending, seen = [path], set()
+    while pending and len(seen) < _MAX_LINKS:
+        if (path := pending.pop()) in seen:
+            continue
+        seen.add(path)
         link = os.readlink(path) if os.path.islink(path) else None
         prefix = _install_prefix(path)
-        if prefix and (prefix / "pyvenv.cfg").exists() and not path.endswith("/bin/python"):
-            yield from _mounts_along(str(prefix / "bin/python"))
-        elif prefix and (base := _base_of_environment(prefix)):
-            yield Mount(str(base), str(base))
+        if prefix and (prefix / "pyvenv.cfg").exists():
+            pending.append(str(prefix / "bin/python"))
+            if base := _base_of_environment(prefix):
+                yield Mount(str(base), str(base))
         if not system.is_visible(path):
             if prefix:
                 yield Mount(str(prefix), str(prefix))
             elif os.path.exists(path):
                 yield Mount(link or path, path, link=link is not None)
-        if link is None:
-            return
-        path = os.path.normpath(os.path.join(os.path.dirname(path), link))
+        if link is not None:
+            pending.append(os.path.normpath(os.path.join(os.path.dirname(path), link)))
 
 
 def _base_of_environment(prefix: Path) -> Path | None:

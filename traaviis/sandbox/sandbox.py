@@ -63,8 +63,7 @@ class Sandbox:
         """Describe the confinement for a receipt."""
         if self.confinement.trusted_local:
             return {"profile": "residency.trusted-local.v1"}
-        limits = dataclasses.asdict(self.confinement.limits)
-        return {"profile": "traaviis.bubblewrap.v1", "limits": limits}
+        return {"profile": "traaviis.bubblewrap.v1", "limits": dict(vars(self.confinement.limits))}
 
     def hide(self, places: Iterable[str | Path]) -> None:
         """Mask host paths inside any mount that would show them."""
@@ -73,8 +72,7 @@ class Sandbox:
             self._masks = {}
 
     def run(self, launch: Launch) -> Outcome:
-        if self._cancelled:
-            raise Cancelled
+        self.require_uncancelled()
         launch = dataclasses.replace(launch, environment={**BASE_ENVIRONMENT, **launch.environment})
         if self.bubblewrap is None:
             with self.folder() as home:
@@ -123,6 +121,10 @@ class Sandbox:
     def require_working(self) -> None:
         """Refuse unless a trivial program starts, so that the machine's fault is nobody's score."""
         self._probe(None)
+
+    def require_uncancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled
 
     def cancel(self) -> None:
         """Kill every launch, now and from now on. Each raises Cancelled."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
+from traaviis.objects import files
 from traaviis.sandbox.launch import Cancelled, Launch, Outcome
 
 _PATROL_SECONDS = 0.05
@@ -17,8 +18,7 @@ _PATROL_SECONDS = 0.05
 def memory_file(data: bytes) -> int:
     """Return a descriptor that reads `data` and has no name."""
     descriptor = os.memfd_create("trvs")
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(data)
+    files.write_all(descriptor, data)
     os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor
 
@@ -51,10 +51,12 @@ class Child:
         descriptors: Sequence[int],
         cwd: str = "/",
     ) -> None:
-        self._deadline = time.monotonic() + launch.timeout
+        self._timeout = launch.timeout
+        self._began = time.monotonic()
         stdin = subprocess.DEVNULL if launch.stdin is None else memory_file(launch.stdin)
         pipes = [os.pipe(), os.pipe()]
         self._streams = {read: _Stream(launch.max_output, launch.keep_tail) for read, _ in pipes}
+        self._open_streams = dict(self._streams)
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -79,20 +81,21 @@ class Child:
     def attend(self, cancel: int, patrol: Callable[[], str | None]) -> str:
         """Collect output until the child exits or must be ended, and return which it was."""
         poller = select.poll()
-        open_streams = dict(self._streams)
+        open_streams = self._open_streams
         for descriptor in (cancel, *open_streams):
             poller.register(descriptor, select.POLLIN)
-        next_patrol = time.monotonic() + _PATROL_SECONDS
+        self._began = time.monotonic()
+        deadline, next_patrol = self._began + self._timeout, self._began + _PATROL_SECONDS
         pause = 0.00005
         while not self._has_exited():
             now = time.monotonic()
-            if now >= self._deadline:
+            if now >= deadline:
                 return "timed_out"
             if now >= next_patrol:
                 if passed := patrol():
                     return passed
                 next_patrol = time.monotonic() + _PATROL_SECONDS
-            wait = max(0, min(next_patrol, self._deadline) - now)
+            wait = max(0, min(next_patrol, deadline) - now)
             if not open_streams:
                 # The streams close a moment before the exit can be seen.
                 time.sleep(min(pause, wait))
@@ -113,7 +116,7 @@ class Child:
         return self._process.wait()
 
     def outcome(self, termination: str, exit_code: int | None) -> Outcome:
-        for descriptor, stream in self._streams.items():
+        for descriptor, stream in self._open_streams.items():
             os.set_blocking(descriptor, False)
             with contextlib.suppress(BlockingIOError):
                 # No more than a pipe can hold: outside a sandbox, a writer may have survived.
@@ -128,6 +131,7 @@ class Child:
             bytes(stderr.kept),
             stdout.truncated,
             stderr.truncated,
+            time.monotonic() - self._began,
         )
 
     def __enter__(self) -> Self:

@@ -22,6 +22,7 @@ def run(launch: Launch, home: Path, cancel: int) -> Outcome:
     argv = [on_host(word) for word in launch.argv]
     environment = {name: on_host(value) for name, value in launch.environment.items()}
     cwd = launch.workspace.root / launch.cwd if launch.workspace else home
+    launch.on_ready()
     try:
         child = Child(launch, argv, environment, launch.descriptors, str(cwd))
     except OSError as cause:

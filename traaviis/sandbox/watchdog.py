@@ -9,7 +9,6 @@ import os
 import resource
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from traaviis.sandbox.launch import Limits
 from traaviis.sandbox.sizes import footprint
@@ -21,7 +20,7 @@ _MEASURING_SHARE = 0.02
 
 
 class Watchdog:
-    def __init__(self, init: int, limits: Limits, folders: Sequence[Path], spare: int) -> None:
+    def __init__(self, init: int, limits: Limits, folders: Sequence[str], spare: int) -> None:
         """Watch the sandbox whose first process is `init`. `spare` bytes were there before."""
         self._root = f"/proc/{init}/root"
         self._limits = limits
@@ -84,7 +83,7 @@ def _lower(pid: int, which: int, value: int) -> None:
     resource.prlimit(pid, which, (value, value))
 
 
-def _used(place: str | Path) -> int:
+def _used(place: str) -> int:
     status = os.statvfs(place)
     return (status.f_blocks - status.f_bfree) * status.f_frsize
 
@@ -109,10 +108,10 @@ def _proportional(process: str, resident: int) -> int:
         return 0
 
 
-def _measure(folders: Sequence[Path]) -> tuple[int, bool]:
+def _measure(folders: Sequence[str]) -> tuple[int, bool]:
     """Return the space that trees take, and whether all of them could be seen."""
     size, complete = 0, True
-    pending = [os.fspath(folder) for folder in folders]
+    pending = list(folders)
     while pending:
         try:
             with os.scandir(pending.pop()) as listing:

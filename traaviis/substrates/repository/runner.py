@@ -2,14 +2,14 @@
 
 import os
 import stat
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import to_builtins
 
 from traaviis.kernel.protocol import Attempt, Notes
-from traaviis.objects import files, ids, paths
+from traaviis.objects import files, ids, paths, trees
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
@@ -40,7 +40,9 @@ class _Outputs:
     faults: dict[str, str] = field(default_factory=dict)
 
 
-def run_agent(fixture: Fixture, agent: AdmittedAgent, batch: Batch) -> Attempt:
+def run_agent(
+    fixture: Fixture, agent: AdmittedAgent, batch: Batch, on_ready: Callable[[], None]
+) -> Attempt:
     spec, sandbox, secrets = fixture.task.spec, fixture.sandbox, agent.secrets
     policy, objective, toolchain = (
         spec.agent_run_policy,
@@ -57,10 +59,9 @@ def run_agent(fixture: Fixture, agent: AdmittedAgent, batch: Batch) -> Attempt:
         "TRVS_NOTES": f"{_EXCHANGE}/notes",
     }
     with sandbox.workspace(fixture.checkout) as workspace, sandbox.folder() as exchange:
-        (exchange / "notes").mkdir()
-        (exchange / "task.json").write_bytes(canonical({"objective": objective}))
+        os.mkdir(f"{exchange}/notes")
+        trees.write_file(f"{exchange}/task.json", [canonical({"objective": objective})], "0644")
         shared = Mount(str(exchange), _EXCHANGE, writable=True)
-        began = time.monotonic()
         outcome = sandbox.run(
             Launch(
                 invocation.argv,
@@ -71,9 +72,9 @@ def run_agent(fixture: Fixture, agent: AdmittedAgent, batch: Batch) -> Attempt:
                 max_output=policy.max_output_bytes + secrets.longest,
                 network=agent.agent.network,
                 allowed_hosts=agent.agent.allow_hosts,
+                on_ready=on_ready,
             )
         )
-        seconds = round(time.monotonic() - began, 3)
         touched = changes.survey(workspace, fixture.tree, fixture.ignore_rules)
         output_paths = (fixture.patch_path, fixture.result_path)
         found = changes.read_change(
@@ -126,7 +127,7 @@ def run_agent(fixture: Fixture, agent: AdmittedAgent, batch: Batch) -> Attempt:
         execution_facts=facts,
         notes=Notes(
             {f"agent/{name}": batch.put(data) for name, data in kept_notes.items()},
-            {"agent": seconds},
+            {"agent": round(outcome.seconds, 3)},
             usage_of(kept_notes, stdout),
         ),
     )
