@@ -6,7 +6,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -81,9 +80,9 @@ def django_archive() -> Path:
 
 
 def unpack_django(destination: Path) -> Path:
-    with tarfile.open(django_archive()) as tar:
-        tar.extractall(destination.parent, filter="data")
-    return (destination.parent / "Django-5.2").rename(destination)
+    destination.mkdir()
+    run("tar", "xf", django_archive(), "--no-same-owner", "--strip-components=1", "-C", destination)
+    return destination
 
 
 def three_files(destination: Path) -> Path:

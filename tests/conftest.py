@@ -48,6 +48,12 @@ def shared_cache(tmp_path_factory):
         patch.setenv("PATH", f"/usr/local/bin:/usr/bin:/bin:{os.environ['PATH']}")
         for name in ("TRVS_DIR", "TRVS_WORKSPACE", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
+        # No test may pick up a real key, or a real model's address.
+        for name in list(os.environ):
+            if name.startswith(
+                ("ANTHROPIC_", "CLAUDE_", "CODEX_", "GEMINI_", "OPENAI_", "OPENROUTER_")
+            ):
+                patch.delenv(name)
         yield cache
 
 

@@ -139,7 +139,7 @@ class Bench:
     def run(self, *arguments, code=0, stdin=b"", env=None):
         process = self.start(*arguments, env=env, stdin=subprocess.PIPE)
         try:
-            output = process.communicate(stdin, timeout=240)
+            output = process.communicate(stdin, timeout=120)
         finally:
             process.kill()
         result = Result(subprocess.CompletedProcess([], process.returncode, *output))

@@ -13,6 +13,7 @@ _HOMES = {
     "Refusal": "objects.refusal",
     "Store": "objects.store",
     "cat_object": "plumbing.cat_object",
+    "check": "porcelain.check",
     "checkout_snapshot": "plumbing.checkout_snapshot",
     "doctor": "porcelain.doctor",
     "eval_one": "porcelain.eval_one",
@@ -28,6 +29,7 @@ _HOMES = {
     "update_ref": "plumbing.update_ref",
     "verify_closure": "plumbing.verify_closure",
     "verify_episodes": "porcelain.verify_episode",
+    "with_preset": "substrates.presets",
     "write_snapshot": "plumbing.write_snapshot",
 }
 

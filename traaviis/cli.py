@@ -19,6 +19,7 @@ _SECTIONS = {
     "Daily commands": {
         "init": ("porcelain.init", "Start an environment from a template"),
         "pack": ("porcelain.pack", "Freeze an env.toml folder into the store"),
+        "check": ("porcelain.check", "Find bad tasks before an agent is paid for"),
         "eval": ("porcelain.evaluate", "Run an agent on an environment's tasks and score it"),
         "eval-one": ("porcelain.eval_one", "Run an agent on one task"),
         "verify-episode": ("porcelain.verify_episode", "Replay episodes with no agent"),

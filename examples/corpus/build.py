@@ -9,8 +9,8 @@ are downloaded by hash, and stay under their own licences.
 
 import json
 import shutil
+import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -35,9 +35,10 @@ def unpack(project: str, release: dict[str, str], destination: Path) -> Path:
             pin = f"{project}=={release['version']}"
             Index().download(pin, sys.version_info[:2], [release["sha256"]], Path(staging))
             Path(staging, archive.name).rename(archive)
-        with tarfile.open(archive) as tar:
-            tar.extractall(staging, filter="tar")
-        return Path(shutil.move(next(Path(staging).iterdir()), destination))
+    destination.mkdir()
+    options = ["--no-same-owner", "--strip-components=1", "-C", destination]
+    subprocess.run(["tar", "xf", archive, *options], check=True)
+    return destination
 
 
 def build(out: Path) -> None:

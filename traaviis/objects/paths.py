@@ -8,6 +8,7 @@ from traaviis.objects.refusal import Refusal
 
 # Leaves room, within the system's 4096 bytes, for the folder that a tree is written into.
 MAX_PATH_BYTES = 3072
+MAX_PATH_DEPTH = 128
 
 NEVER_IN_A_TREE = frozenset({".git", ".trvs"})
 
@@ -32,7 +33,11 @@ def is_safe(path: str) -> bool:
     if _UNSAFE.search(path):
         return False
     encoded = path.encode()
-    return len(encoded) <= MAX_PATH_BYTES and max(map(len, encoded.split(b"/"))) <= 255
+    return is_within_reach(encoded) and max(map(len, encoded.split(b"/"))) <= 255
+
+
+def is_within_reach(path: bytes) -> bool:
+    return len(path) <= MAX_PATH_BYTES and path.count(b"/") < MAX_PATH_DEPTH
 
 
 def require_safe(path: str, source: object) -> str:

@@ -9,8 +9,10 @@ import click
 
 from traaviis.objects.refusal import Refusal
 from traaviis.sandbox.launch import Confinement, Limits
+from traaviis.sandbox.reaper import adopt_orphans
 from traaviis.sandbox.sizes import parse_size
 from traaviis.substrates.agents import Agent
+from traaviis.substrates.presets import PRESETS, with_preset
 
 Callback = Callable[..., Any]
 
@@ -47,6 +49,7 @@ def confinement_options(function: Callback) -> Callback:
         limits = Limits(parse_size(memory, "--memory"), processes, parse_size(disk, "--disk"))
         if min(limits.memory, limits.disk) < 1 << 20:
             raise Refusal("SIZE_INVALID", "a limit is under 1M", "give it a unit, as in 512M or 4G")
+        adopt_orphans()
         return function(confinement=Confinement(limits, trusted_local), **rest)
 
     usual = Limits()
@@ -106,7 +109,9 @@ def agent_options(function: Callback) -> Callback:
     """Add the ways to name an agent, and pass the result on as `agent`. Use with AgentCommand."""
 
     @functools.wraps(function)
-    def wrapper(access: Agent, agent_command: str | None, **rest: Any) -> Any:
+    def wrapper(
+        access: Agent, agent_command: str | None, preset: str | None, model: str | None, **rest: Any
+    ) -> Any:
         argv = click.get_current_context().meta.get(_REST)
         if agent_command is not None:
             if argv is not None:
@@ -115,7 +120,10 @@ def agent_options(function: Callback) -> Callback:
                 argv = shlex.split(agent_command)
             except ValueError as cause:
                 raise click.UsageError(f"--agent-command: {cause}") from cause
-        return function(agent=access.running(argv or ()), **rest)
+        agent = access.running(argv or ())
+        if model and not preset:
+            raise click.UsageError("--model goes with --preset")
+        return function(agent=with_preset(preset, agent, model) if preset else agent, **rest)
 
     return _with_options(
         access_options(wrapper),
@@ -126,4 +134,10 @@ def agent_options(function: Callback) -> Callback:
             help="The agent's command. It takes the rest of the line.",
         ),
         click.option("--agent-command", metavar="TEXT", help="The same, split as a shell would."),
+        click.option(
+            "--preset",
+            type=click.Choice(list(PRESETS)),
+            help="A known agent, with its keys and hosts. --agent then adds arguments.",
+        ),
+        click.option("--model", help="The model for a preset."),
     )

@@ -13,7 +13,8 @@ from traaviis.objects.refusal import Refusal
 from traaviis.sandbox import system
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Limits, Mount, Outcome
-from traaviis.sandbox.supervise import Child, memory_file
+from traaviis.sandbox.reaper import MARK
+from traaviis.sandbox.supervise import Child, Supervisor, memory_file
 from traaviis.sandbox.watchdog import Watchdog
 
 # Bubblewrap takes 9,000 words at most.
@@ -22,7 +23,7 @@ _MAX_WORDS = 8900
 _ISOLATION = (
     "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
     "--uid", str(system.USER_ID), "--gid", str(system.USER_ID), "--hostname", "sandbox",
-    "--cap-drop", "ALL", "--die-with-parent", "--new-session",
+    "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--unsetenv", MARK,
 )  # fmt: skip
 
 
@@ -51,7 +52,9 @@ class Bubblewrap:
     def offers(self, option: str) -> bool:
         return option in self._options
 
-    def run(self, launch: Launch, masks: Iterable[Mount], limits: Limits, cancel: int) -> Outcome:
+    def run(
+        self, launch: Launch, masks: Iterable[Mount], limits: Limits, supervisor: Supervisor
+    ) -> Outcome:
         """Run to the end. When this returns, no process of the sandbox is left."""
         words = self._words(launch, masks, limits)
         if len(words) + len(launch.argv) > _MAX_WORDS:
@@ -59,14 +62,18 @@ class Bubblewrap:
         with contextlib.ExitStack() as stack:
             # Passing them by descriptor keeps secrets and host paths out of the process list.
             options = memory_file(os.fsencode("\0".join([*words, ""])))
-            (status, status_end), (gate_end, gate) = os.pipe(), os.pipe()
+            status, status_end = os.pipe()
+            # The sandbox holds its writing end too, so the gate does not fall open if we die.
+            gate = _open_both_ways()
             stack.callback(os.close, gate)
             reports = stack.enter_context(open(status, "rb", 512))
             argv = [self.program, "--args", str(options), "--json-status-fd", str(status_end)]
-            argv += ["--block-fd", str(gate_end), "--", *launch.argv]
-            lent = (options, status_end, gate_end)
+            argv += ["--block-fd", str(gate), "--", *launch.argv]
+            lent = (options, status_end)
             try:
-                child = stack.enter_context(Child(launch, argv, {}, [*lent, *launch.descriptors]))
+                child = stack.enter_context(
+                    Child(launch, argv, {}, [*lent, gate, *launch.descriptors], supervisor)
+                )
             except OSError as cause:
                 raise LaunchFailed(launch.argv[0], cause.strerror or str(cause)) from cause
             finally:
@@ -81,12 +88,12 @@ class Bubblewrap:
                 spare = launch.workspace.spare if launch.workspace else 0
                 watchdog = Watchdog(init, limits, launch.writable_folders(), spare)
                 launch.on_ready()
-                with contextlib.suppress(BrokenPipeError):
-                    os.write(gate, b"go")
-                termination = child.attend(cancel, watchdog.patrol)
+                os.write(gate, b"go")
+                termination = child.attend(watchdog.patrol)
             finally:
                 _empty(init)
                 child.end()
+                supervisor.reaper.bury(init)
             # Bubblewrap reports an exit code only if the program itself was started.
             exit_code = json.loads(reports.readline() or "{}").get("exit-code")
             outcome = child.outcome(termination, exit_code)
@@ -124,6 +131,15 @@ class Bubblewrap:
         for name, value in launch.environment.items():
             words += ["--setenv", name, value]
         return words
+
+
+def _open_both_ways() -> int:
+    read, write = os.pipe()
+    try:
+        return os.open(f"/proc/self/fd/{read}", os.O_RDWR)
+    finally:
+        os.close(read)
+        os.close(write)
 
 
 def _mount_words(mounts: Sequence[Mount]) -> list[str]:

@@ -113,7 +113,7 @@ def shebang(path: str) -> list[str]:
 
 def _mounts_along(path: str) -> Iterator[Mount]:
     """Yield what makes a path, and each link on the way to its file, work in a sandbox."""
-    pending, seen = [path], set()
+    pending, seen = [path], set[str]()
     while pending and len(seen) < _MAX_LINKS:
         if (path := pending.pop()) in seen:
             continue

@@ -25,6 +25,8 @@ from traaviis.sandbox.launch import (
     Mount,
     Outcome,
 )
+from traaviis.sandbox.reaper import Reaper
+from traaviis.sandbox.supervise import Supervisor
 from traaviis.sandbox.workspace import Copy, Overlay, Workspace
 
 BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": HOME, "LANG": "C.UTF-8", "TZ": "UTC"}
@@ -47,8 +49,9 @@ class Sandbox:
         self._masks: dict[Mount, list[Mount]] = {}
         self._cancelled = False
         with contextlib.ExitStack() as stack:
-            self._cancel = os.eventfd(0)
-            stack.callback(os.close, self._cancel)
+            cancel = os.eventfd(0)
+            stack.callback(os.close, cancel)
+            self._supervisor = Supervisor(cancel, stack.enter_context(contextlib.closing(Reaper())))
             self._on_disk = self._quick = stack.enter_context(self.cache.scratch()).path
             self.bubblewrap = (
                 None if confinement.trusted_local else bubblewrap.Bubblewrap(self.cache)
@@ -76,7 +79,7 @@ class Sandbox:
         launch = dataclasses.replace(launch, environment={**BASE_ENVIRONMENT, **launch.environment})
         if self.bubblewrap is None:
             with self.folder() as home:
-                return unconfined.run(launch, home, self._cancel)
+                return unconfined.run(launch, home, self._supervisor)
         with contextlib.ExitStack() as stack:
             if launch.allowed_hosts and not launch.network:
                 from traaviis.sandbox.proxy import proxied
@@ -85,7 +88,7 @@ class Sandbox:
             mounts = (*self.bubblewrap.system_mounts, *launch.mounts)
             masks = dict.fromkeys(mask for mount in mounts for mask in self._masks_in(mount))
             limits = launch.limits or self.confinement.limits
-            return self.bubblewrap.run(launch, masks, limits, self._cancel)
+            return self.bubblewrap.run(launch, masks, limits, self._supervisor)
 
     @contextlib.contextmanager
     def folder(self, *, on_disk: bool = False) -> Iterator[Path]:
@@ -129,7 +132,7 @@ class Sandbox:
     def cancel(self) -> None:
         """Kill every launch, now and from now on. Each raises Cancelled."""
         self._cancelled = True
-        os.eventfd_write(self._cancel, 1)
+        os.eventfd_write(self._supervisor.cancel, 1)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -7,10 +7,11 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from traaviis.objects import files
 from traaviis.sandbox.launch import Cancelled, Launch, Outcome
+from traaviis.sandbox.reaper import Reaper
 
 _PATROL_SECONDS = 0.05
 
@@ -21,6 +22,12 @@ def memory_file(data: bytes) -> int:
     files.write_all(descriptor, data)
     os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor
+
+
+class Supervisor(NamedTuple):
+    # A descriptor that becomes readable when every launch must stop.
+    cancel: int
+    reaper: Reaper
 
 
 class _Stream:
@@ -49,11 +56,13 @@ class Child:
         argv: Sequence[str],
         environment: Mapping[str, str],
         descriptors: Sequence[int],
+        supervisor: Supervisor,
         cwd: str = "/",
     ) -> None:
         self._timeout = launch.timeout
         self._began = time.monotonic()
         stdin = subprocess.DEVNULL if launch.stdin is None else memory_file(launch.stdin)
+        self._cancel = supervisor.cancel
         pipes = [os.pipe(), os.pipe()]
         self._streams = {read: _Stream(launch.max_output, launch.keep_tail) for read, _ in pipes}
         self._open_streams = dict(self._streams)
@@ -63,7 +72,7 @@ class Child:
                 stdin=stdin,
                 stdout=pipes[0][1],
                 stderr=pipes[1][1],
-                env=environment,
+                env={**environment, **supervisor.reaper.environment},
                 cwd=cwd,
                 pass_fds=descriptors,
                 start_new_session=True,
@@ -78,11 +87,11 @@ class Child:
             if launch.stdin is not None:
                 os.close(stdin)
 
-    def attend(self, cancel: int, patrol: Callable[[], str | None]) -> str:
+    def attend(self, patrol: Callable[[], str | None]) -> str:
         """Collect output until the child exits or must be ended, and return which it was."""
         poller = select.poll()
         open_streams = self._open_streams
-        for descriptor in (cancel, *open_streams):
+        for descriptor in (self._cancel, *open_streams):
             poller.register(descriptor, select.POLLIN)
         self._began = time.monotonic()
         deadline, next_patrol = self._began + self._timeout, self._began + _PATROL_SECONDS
@@ -101,7 +110,7 @@ class Child:
                 time.sleep(min(pause, wait))
                 pause, wait = min(2 * pause, _PATROL_SECONDS), 0
             for descriptor, _ in poller.poll(1000 * wait):
-                if descriptor == cancel:
+                if descriptor == self._cancel:
                     raise Cancelled
                 if not open_streams[descriptor].take_from(descriptor):
                     poller.unregister(descriptor)

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Outcome
-from traaviis.sandbox.supervise import Child
+from traaviis.sandbox.supervise import Child, Supervisor
 
 
-def run(launch: Launch, home: Path, cancel: int) -> Outcome:
+def run(launch: Launch, home: Path, supervisor: Supervisor) -> Outcome:
     """Run on the host. Nothing can be mounted, so paths in the sandbox become the host's."""
     places = {mount.target: mount.source for mount in launch.mounts if not mount.link}
     places[HOME] = str(home)
@@ -24,11 +24,11 @@ def run(launch: Launch, home: Path, cancel: int) -> Outcome:
     cwd = launch.workspace.root / launch.cwd if launch.workspace else home
     launch.on_ready()
     try:
-        child = Child(launch, argv, environment, launch.descriptors, str(cwd))
+        child = Child(launch, argv, environment, launch.descriptors, supervisor, str(cwd))
     except OSError as cause:
         raise LaunchFailed(launch.argv[0], cause.strerror or str(cause)) from cause
     with child:
-        termination = child.attend(cancel, lambda: None)
+        termination = child.attend(lambda: None)
         status = child.end()
         # Spell a signal as a shell and bubblewrap do.
         return child.outcome(termination, status if status >= 0 else 128 - status)

@@ -157,7 +157,7 @@ def walk_left_behind(
     """Walk a tree that a finished sandbox wrote, taking back any access that it removed."""
 
     def enter(path: str, entry: os.DirEntry[str]) -> bool:
-        return len(os.fsencode(path)) <= paths.MAX_PATH_BYTES and not skip(path)
+        return paths.is_within_reach(os.fsencode(path)) and not skip(path)
 
     os.chmod(root, 0o755)
     for path, entry in files.walk(root, enter):

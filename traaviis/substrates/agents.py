@@ -32,6 +32,8 @@ class Agent:
     mounts: Sequence[str | Path] = ()
     allow_hosts: Sequence[str] = ()
     network: bool = False
+    # The name of the note that keeps all of standard output, if that is the agent's transcript.
+    transcript: str | None = None
 
     def running(self, argv: Sequence[str]) -> "Agent":
         """Return an agent with the same access and this command."""

@@ -1,5 +1,6 @@
 """Changes to a subject: reading one out of a workspace, and laying one into another."""
 
+import functools
 import os
 import stat
 from collections.abc import Collection, Iterable, Mapping
@@ -44,19 +45,26 @@ class IgnoreRules:
         self._objects = objects
         self._tree = tree
         self._specs: dict[str, GitIgnoreSpec] = {}
+        self._inside = functools.lru_cache(4096)(self._rules_inside)
 
     def ignore(self, path: str) -> bool:
         """Say whether a new file, or a folder written with a final slash, is ignored."""
-        above = list(paths.parents(path.rstrip("/")))
-        return any(self._decide(each) for each in (*(f"{p}/" for p in reversed(above)), path))
+        folder = path.rstrip("/").rpartition("/")[0]
+        prefixes = self._inside(f"{folder}/" if folder else "")
+        if prefixes is None:
+            return True
+        verdicts = (self._spec(each).check_file(path[len(each) :]).include for each in prefixes)
+        return next((verdict for verdict in verdicts if verdict is not None), False)
 
-    def _decide(self, path: str) -> bool:
-        for prefix in (*(f"{parent}/" for parent in paths.parents(path.rstrip("/"))), ""):
-            if f"{prefix}.gitignore" in self._tree.files:
-                verdict = self._spec(prefix).check_file(path[len(prefix) :]).include
-                if verdict is not None:
-                    return verdict
-        return False
+    def _rules_inside(self, prefix: str) -> tuple[str, ...] | None:
+        """Return the folders whose rules hold in one, nearest first; None if it is ignored."""
+        own = (prefix,) if f"{prefix}.gitignore" in self._tree.files else ()
+        if not prefix:
+            return own
+        if self.ignore(prefix):
+            return None
+        above = prefix[:-1].rpartition("/")[0]
+        return own + (self._inside(f"{above}/" if above else "") or ())
 
     def _spec(self, prefix: str) -> "GitIgnoreSpec":
         if prefix not in self._specs:

@@ -80,6 +80,14 @@ def baseline_miss(command: Command, seen: Observation) -> Miss | None:
     return Miss("a `pass_to_pass` test does not pass", broken) if broken else None
 
 
+def never_seen(command: Command, runs: Iterable[Observation]) -> list[str]:
+    """Return the required ids that match no test in any of the runs that have outcomes."""
+    outcomes = [run.tests for run in runs if run.tests is not None]
+    names = _Names({test for tests in outcomes for test in tests})
+    required = [*(command.fail_to_pass or ()), *(command.pass_to_pass or ())]
+    return [test for test in required if outcomes and not names.matching(test)]
+
+
 def patched_miss(
     command: Command, before: Observation, after: Observation, changed: Collection[str]
 ) -> Miss | None:

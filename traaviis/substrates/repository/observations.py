@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from traaviis.objects import files
+from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Mount, Outcome
@@ -57,6 +58,15 @@ def run_plan(
             yield command, observation, log
             if observation.exit_code is None:
                 return
+
+
+def runner_missing(log: bytes) -> Refusal:
+    said = " ".join(log.decode(errors="replace").split())[-400:]
+    return Refusal(
+        "TOOL_MISSING",
+        f"the test runner did not start: {said}",
+        "list it in the task's `requirements`, or install it on this machine",
+    )
 
 
 def _run(
@@ -112,7 +122,9 @@ def _probed(command: Command) -> list[str]:
 
 
 def _runner_is_missing(outcome: Outcome) -> bool:
-    """Python exits 1 when `-m` finds nothing, just as a failing test would."""
+    """A shell exits 127, and Python 1 when `-m` finds nothing, just as a failing test would."""
+    if outcome.exit_code == 127 and outcome.stderr.rstrip().endswith(b"not found"):
+        return True
     complaint = re.match(rb"\S*(python|pypy)[\d.]*: No module named", outcome.stderr)
     return outcome.exit_code == 1 and not outcome.stdout and complaint is not None
 

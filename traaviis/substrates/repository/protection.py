@@ -53,7 +53,8 @@ RUNNER_MODULES = frozenset(
     _pytest _trvs_probe _trvs_pytest _trvs_unittest attr attrs colorama exceptiongroup execnet
     iniconfig packaging pluggy py pygments pytest tomli typing_extensions xdist
 
-    annotationlib argparse array ast asyncio atexit base64 bdb binascii bisect bz2 calendar cmd
+    abc annotationlib argparse array ast asyncio
+    atexit base64 bdb binascii bisect bz2 calendar cmd
     code codecs codeop collections compression concurrent configparser contextlib contextvars copy
     copyreg csv dataclasses datetime decimal difflib dis doctest email encodings enum errno
     faulthandler fcntl fnmatch functools gc genericpath getpass gettext glob grp hashlib heapq

@@ -50,6 +50,7 @@ def run_agent(
         fixture.toolchain,
     )
     invocation = agent.invocation(objective, fixture.tree, "PYTHONPATH" in policy.environment)
+    transcript_bytes = MAX_NOTES_BYTES if agent.agent.transcript else 0
     environment = {
         **policy.environment,
         "PATH": toolchain.path,
@@ -69,7 +70,7 @@ def run_agent(
                 environment,
                 workspace,
                 mounts=[*toolchain.mounts, *invocation.mounts, shared],
-                max_output=policy.max_output_bytes + secrets.longest,
+                max_output=max(policy.max_output_bytes, transcript_bytes) + secrets.longest,
                 network=agent.agent.network,
                 allowed_hosts=agent.agent.allow_hosts,
                 on_ready=on_ready,
@@ -84,6 +85,8 @@ def run_agent(
         kept_notes = _read_notes(exchange, secrets)
 
     limit = policy.max_output_bytes
+    if agent.agent.transcript:
+        kept_notes[agent.agent.transcript] = secrets.scrub_head(outcome.stdout, transcript_bytes)
     stdout, stderr = (secrets.scrub_head(each, limit) for each in (outcome.stdout, outcome.stderr))
     policed = [
         *found.changes,
@@ -128,7 +131,7 @@ def run_agent(
         notes=Notes(
             {f"agent/{name}": batch.put(data) for name, data in kept_notes.items()},
             {"agent": round(outcome.seconds, 3)},
-            usage_of(kept_notes, stdout),
+            usage_of(kept_notes, kept_notes.get(agent.agent.transcript or "", stdout)),
         ),
     )
 

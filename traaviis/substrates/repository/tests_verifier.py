@@ -7,11 +7,10 @@ import msgspec
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
 from traaviis.substrates.repository.fixture import Fixture, Fixtures
-from traaviis.substrates.repository.observations import Observation, run_plan
+from traaviis.substrates.repository.observations import Observation, run_plan, runner_missing
 from traaviis.substrates.repository.plan import Command, Plan
 from traaviis.substrates.repository.submission import RepositorySubmission
 
@@ -77,7 +76,7 @@ class TestsVerifier:
         patched = _Phase("patched")
         runs = run_plan(fixture, plan, change, submission.batch)
         for number, (command, seen, log) in enumerate(runs):
-            if seen.exit_code is None and seen.error == "not_started":
+            if seen.error == "not_started" and seen.exit_code is None:
                 fixture.sandbox.require_working()
             miss = patched_miss(command, baseline.seen[number], seen, change)
             patched.add(command, seen, log, miss)
@@ -99,12 +98,7 @@ class TestsVerifier:
             return phase
         for command, seen, log in run_plan(fixture, plan, {}, Batch(store)):
             if seen.error == "not_started":
-                said = " ".join(log.decode(errors="replace").split())[-400:]
-                raise Refusal(
-                    "TOOL_MISSING",
-                    f"the test runner did not start: {said}",
-                    "list it in the task's `requirements`, or install it on this machine",
-                )
+                raise runner_missing(log)
             phase.add(command, seen, log, baseline_miss(command, seen))
         if self._trust_cache and phase.miss is None:
             store.remember(key, msgspec.msgpack.encode(phase.seen))

@@ -1,0 +1,113 @@
+"""`check`: find bad tasks before an agent is paid for."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import click
+
+from traaviis.kernel.protocol import Task
+from traaviis.objects.refusal import Refusal
+from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.open_environment import members_of, open_environment, store_for
+from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.porcelain.filling import TASK_FAULTS
+from traaviis.report.summary import counted
+from traaviis.sandbox.launch import Confinement
+from traaviis.substrates.packages import SOLUTIONS
+from traaviis.substrates.repository.checking import Problem, check_task, solution_of
+
+_MAX_LISTED = 10
+
+
+@dataclass(frozen=True)
+class TaskCheck:
+    task_id: str
+    name: str
+    # `ok`, `bad`, or `error` if the task could not be run here.
+    status: str
+    has_solution: bool
+    problems: list[Problem]
+
+
+def check(
+    harness: Harness,
+    environment: str | Path,
+    *,
+    split: str = "all",
+    repeat: int = 3,
+    on_result: Callable[[TaskCheck], None] = lambda result: None,
+) -> list[TaskCheck]:
+    """Run each task's tests `repeat` times as it is, and as often with its solution."""
+    opened = open_environment(harness.store, environment)
+    bundle_id, names = opened.labels.bundle_id, opened.task_names()
+    members = members_of(harness.store, bundle_id) if bundle_id else {}
+    solutions = {path: file for path, file in members.items() if path.startswith(SOLUTIONS)}
+
+    def check_one(task_id: str) -> TaskCheck:
+        task, solution = Task.load(harness.store, task_id), solution_of(solutions, task_id)
+        unwired = set(task.spec.verifier_plan.required) - harness.registry.wire(task).keys()
+        problems = [Problem("VERIFIER_MISSING", f"`{name}` has no verifier") for name in unwired]
+        try:
+            problems += check_task(harness.repositories.fixtures.of(task), solution, repeat)
+            status = "bad" if problems else "ok"
+        except Refusal as refusal:
+            if refusal.code not in TASK_FAULTS:
+                raise
+            problems.append(Problem(refusal.code, f"{refusal.cause}; {refusal.hint}"))
+            status = "error"
+        return TaskCheck(task_id, names[task_id], status, solution is not None, problems)
+
+    return harness.each(check_one, opened.tasks(split), on_result)
+
+
+def _print_check(result: TaskCheck, *, err: bool) -> None:
+    untried = "" if result.has_solution else "  (it has no solution to try)"
+    color = "green" if result.status == "ok" else "red"
+    say(f"{result.status:<5}  {result.name}{untried}", err=err, color=color)
+    for problem in result.problems:
+        more = len(problem.tests) - _MAX_LISTED
+        listed = [*problem.tests[:_MAX_LISTED], *([f"and {more} more"] if more > 0 else [])]
+        say(f"  [{problem.code}] {problem.cause}", err=err)
+        for line in (*listed, *(f"| {line}" for line in problem.log.splitlines())):
+            say(f"    {line}", err=err)
+
+
+@click.command("check")
+@click.argument("environment", metavar="ENV")
+@click.option("--split", default="all", show_default=True)
+@click.option("--repeat", type=click.IntRange(1, 1000), default=3, show_default=True)
+@jobs_option
+@json_option
+@confinement_options
+def command(
+    environment: str,
+    split: str,
+    repeat: int,
+    jobs: int | None,
+    as_json: bool,
+    confinement: Confinement,
+) -> int:
+    """Check that each task's solution passes, that doing nothing fails, and that repeats agree.
+
+    Exits 1 if a task is bad or cannot be run.
+
+    \b
+    Example:
+      trvs check lab
+    """
+    with store_for(environment) as store, Harness(store, confinement, jobs) as harness:
+        results = check(
+            harness,
+            environment,
+            split=split,
+            repeat=repeat,
+            on_result=lambda result: _print_check(result, err=as_json),
+        )
+    good = sum(result.status == "ok" for result in results)
+    if as_json:
+        print_json({"ok": good == len(results), "tasks": [asdict(result) for result in results]})
+    else:
+        say(f"{good} of {counted(len(results), 'task')} passed the check", bold=True)
+    return 0 if good == len(results) else 1
