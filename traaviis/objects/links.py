@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec import Struct
 
 from traaviis.objects import documents, ids
-from traaviis.objects.documents import BlobId, EnvId, EpisodeId, load
+from traaviis.objects.documents import BlobId, EnvId, EpisodeId, TaskId, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import Snapshot
@@ -16,6 +16,7 @@ _INDEX = "index:"
 
 class _Entry(Struct):
     episode_id: EpisodeId | None = None
+    task_id: TaskId | None = None
 
 
 class _Candidate(Struct):
@@ -128,7 +129,8 @@ def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
             return  # Any blob may stand behind a ref.
         raise
     yield from (index.env_id, index.bundle_id, index.episode_id)
-    yield from (entry.episode_id for entry in index.episodes)
+    for entry in index.episodes:
+        yield from (entry.task_id, entry.episode_id)
     for candidate in index.candidates:
         yield from candidate.episode_ids
     yield from index.task_ids

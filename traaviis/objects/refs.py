@@ -121,12 +121,12 @@ def note(store: Store, ref: str, label: str) -> str | None:
     return None if value is None else _text(value)
 
 
-def notes(store: Store, ref: str, prefix: str = "") -> dict[str, str]:
+def notes(store: Store, ref: str, prefix: str = "", limit: int | None = None) -> dict[str, str]:
     """Return a ref's notes by label."""
     return store.database.read(
         lambda tables: {
             _text(key).partition("\0")[2]: _text(oid)
-            for key, oid in tables.scan("notes", _note_key(ref, prefix))
+            for key, oid in itertools.islice(tables.scan("notes", _note_key(ref, prefix)), limit)
         }
     )
 

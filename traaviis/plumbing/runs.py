@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct, to_builtins
@@ -26,6 +26,8 @@ class Slot(NamedTuple):
     task_id: str
     name: str
     attempt: int
+    # In a rescored evaluation: the earlier `episode_id`, and all earlier `task_ids`.
+    rescored_from: Document | None = None
 
     @property
     def label(self) -> str:
@@ -33,7 +35,7 @@ class Slot(NamedTuple):
 
 
 class Header(Struct, kw_only=True):
-    """What a run is of. A resumed run must agree on all but the last three fields."""
+    """What a run is of. `differences` says what a resumed run must agree on."""
 
     # The environment's name, or the task's.
     label: str
@@ -48,7 +50,12 @@ class Header(Struct, kw_only=True):
     planned: int = 1
     agent: Document | None = None
     runner: Document | None = None
+    # A batch's candidate keys. Each has the evaluation `NAME/KEY`.
+    candidates: list[str] = []
+    # The name of the evaluation that this one scores again.
+    rescored_from: str | None = None
     started: float = 0.0
+    finished: bool = False
     totals: Document | None = None
     summary: Document | None = None
 
@@ -59,6 +66,8 @@ class Header(Struct, kw_only=True):
             "number of repeats": self.repeat != other.repeat,
             "sandbox or its limits": self.runner != other.runner,
         }
+        compared["set of candidates"] = self.candidates != other.candidates
+        compared["origin"] = self.rescored_from != other.rescored_from
         ours, theirs = self.agent or {}, other.agent or {}
         for key, what in (("command", "command"), ("files", "file"), ("sandbox", "access")):
             compared[f"agent's {what}"] = ours.get(key) != theirs.get(key)
@@ -81,6 +90,7 @@ class Record(Struct, kw_only=True):
     # How the agent ended: `finished`, `crashed`, `timed_out`, or the limit that it passed.
     ending: str | None = None
     flooded: bool = False
+    rescored_from: Document | None = None
     files: dict[str, str] = {}
     seconds: dict[str, float] = {}
     usage: dict[str, float] = {}
@@ -99,7 +109,7 @@ class Record(Struct, kw_only=True):
         return Slot(self.task_id, self.name, self.attempt)
 
     def entry(self) -> Document:
-        notes = ("files", "seconds", "usage")
+        notes = ("files", "seconds", "usage", *(() if self.rescored_from else ["rescored_from"]))
         return {key: getattr(self, key) for key in self.__struct_fields__ if key not in notes}
 
 
@@ -139,8 +149,9 @@ def read_header(store: Store, ref: str) -> Header | None:
     return load(store, note, Header) if note else None
 
 
-def read_records(store: Store, ref: str) -> list[Record]:
-    records = (load(store, note, Record) for note in refs.notes(store, ref, RECORD_NOTES).values())
+def read_records(store: Store, ref: str, limit: int | None = None) -> list[Record]:
+    notes = refs.notes(store, ref, RECORD_NOTES, limit)
+    records = (load(store, note, Record) for note in notes.values())
     return sorted(records, key=lambda record: (record.task_id, record.attempt))
 
 
@@ -245,18 +256,22 @@ class Run:
         }
 
     def seal(self, index: Document, expected: str | None = refs.ANY) -> None:
-        """Point the ref at an index. The header repeats its totals, so that `log` is quick."""
-        self.header.totals, self.header.summary = index["totals"], index.get("summary")
         with self.store.batch() as batch:
-            refs.move(batch, self.ref, batch.put_json(index), expected)
-            refs.attach(batch, self.ref, HEADER_NOTE, batch.put_json(to_builtins(self.header)))
+            seal(batch, self.ref, self.header, index, expected)
 
-    def drop(self, records: Iterable[Record]) -> None:
+    def drop(self, records: list[Record]) -> None:
         """Forget attempts, so that they run again. The ref's log still reaches their episodes."""
+        if not records:
+            return
+        self.seal(self.index(None))
         with self.store.batch() as batch:
-            for record in list(records):
+            for record in records:
                 refs.attach(batch, self.ref, record.slot.label, None)
                 del self.records[record.task_id, record.attempt]
+            seal(batch, self.ref, self.header, self.index(None))
+
+    def load_records(self) -> None:
+        self.records = {(r.task_id, r.attempt): r for r in read_records(self.store, self.ref)}
 
     def _open(self, resume: bool) -> None:
         if refs.read(self.store, self.ref) is None:
@@ -267,7 +282,17 @@ class Run:
         if not resume or earlier is None:
             raise name_in_use(self.ref)
         self.header = require_same(self.ref, earlier, self.header)
-        self.records = {(r.task_id, r.attempt): r for r in read_records(self.store, self.ref)}
+        self.load_records()
+
+
+def seal(
+    batch: Batch, ref: str, header: Header, index: Document, expected: str | None = refs.ANY
+) -> None:
+    """Point a ref at an index. The header repeats its totals, so that `log` is quick."""
+    header.totals, header.summary = index.get("totals"), index.get("summary")
+    header.finished = "unfinished" not in index
+    refs.move(batch, ref, batch.put_json(index), expected)
+    refs.attach(batch, ref, HEADER_NOTE, batch.put_json(to_builtins(header)))
 
 
 def require_same(ref: str, earlier: Header, now: Header) -> Header:

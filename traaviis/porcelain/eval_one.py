@@ -22,6 +22,7 @@ from traaviis.porcelain.progress import Progress
 from traaviis.report.summary import figure
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
+from traaviis.substrates.exports import Exporter
 
 
 def eval_one(
@@ -46,8 +47,9 @@ def eval_one(
         runner=harness.sandbox.facts(),
     )
     with Run.begin(store, header, name) as run:
-        slots, folder = [Slot(found.id, found.name, 1)], Path(output) if output else None
-        evaluation = fill(harness, run, slots, by_agent(harness, admitted), folder, Progress())
+        slots = [Slot(found.id, found.name, 1)]
+        exporter = Exporter(store, Path(output)) if output else None
+        evaluation = fill(harness, run, slots, by_agent(harness, admitted), exporter, Progress())
     [entry] = evaluation.index["episodes"]
     if entry["episode_id"] is None:
         code, _, rest = entry["error"].removeprefix("[").partition("] ")
@@ -92,7 +94,7 @@ def command(
     say(receipt["episode_id"], err=for_program, bold=True)
     words = [f"reward {figure(entry['reward'])}", entry["status"], *states, *ending, entry["error"]]
     say(", ".join(filter(None, words)), err=for_program)
-    if failure := entry["persistence"]["error"] or evaluation.export_error:
+    if failure := evaluation.export_failure:
         raise Refusal(
             "EXPORT_FAILED", f"cannot write to {output}: {failure}", "the episode is kept"
         )

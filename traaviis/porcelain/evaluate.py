@@ -21,13 +21,13 @@ from traaviis.porcelain.progress import ConsoleProgress, Progress
 from traaviis.report.summary import sentences
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
+from traaviis.substrates.exports import Exporter
 
 MAX_EPISODES = 10_000_000
 
 RERUNS: dict[str, Callable[[Record], bool]] = {
     "errors": lambda record: record.status == "error",
     "crashes": lambda record: record.ending == "crashed",
-    "timeouts": lambda record: record.ending == "timed_out",
 }
 
 rerun_option = click.option(
@@ -48,7 +48,7 @@ def evaluate(
     resume: bool = False,
     rerun: Collection[str] = (),
     repeat: int = 1,
-    output: str | Path | None = None,
+    output: str | Path | Exporter | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
     """Run the agent on each task of a split, `repeat` times, and keep it all as `evals/NAME`."""
@@ -56,16 +56,16 @@ def evaluate(
     if not isinstance(environment, Environment):
         environment = open_environment(store, environment)
     slots = slots_of(environment, split, repeat)
-    harness.sandbox.hide(filter(None, [environment.origin, output]))
+    exporter = Exporter(store, Path(output)) if isinstance(output, str | Path) else output
+    harness.sandbox.hide(filter(None, [environment.origin, exporter.output if exporter else None]))
     admitted = AdmittedAgent(agent, harness.sandbox)
     header = header_of(harness, environment, split, repeat, admitted)
     if name is None and resume:
-        name = _latest_like(store, header)
+        name = latest_like(store, "evals/", header)
     with Run.begin(store, header, name, resume=resume) as run:
-        run.drop(kept for kept in run.records.values() if any(RERUNS[kind](kept) for kind in rerun))
-        folder = Path(output) if output else None
+        run.drop([r for r in run.records.values() if any(RERUNS[kind](r) for kind in rerun)])
         return fill(
-            harness, run, slots, by_agent(harness, admitted), folder, progress or Progress()
+            harness, run, slots, by_agent(harness, admitted), exporter, progress or Progress()
         )
 
 
@@ -98,13 +98,14 @@ def header_of(
     )
 
 
-def _latest_like(store: Store, header: Header) -> str:
-    for ref, earlier in runs.latest(store, "evals/"):
-        if earlier.label == header.label and not earlier.differences(header):
-            return ref.removeprefix("evals/")
+def latest_like(store: Store, namespace: str, header: Header) -> str:
+    """Return the name of the newest run that this one could resume."""
+    for ref, earlier in runs.latest(store, namespace):
+        if ref.count("/") == 1 and not earlier.differences(header):
+            return ref.removeprefix(namespace)
     raise Refusal(
         "RESUME_UNKNOWN",
-        "no evaluation here has this environment and agent",
+        "no run here has this environment and agent",
         "give --name; `trvs log` lists the names",
     )
 
@@ -117,8 +118,7 @@ def report_evaluation(evaluation: Evaluation, output: str | None, as_json: bool)
     first, *rest = sentences(evaluation.index["summary"])
     say(f"{evaluation.name}: {first}", err=for_program, bold=True)
     say("\n".join(rest), err=for_program)
-    failures = (entry["persistence"]["error"] for entry in evaluation.index["episodes"])
-    if failure := next(filter(None, failures), evaluation.export_error):
+    if failure := evaluation.export_failure:
         say(f"[EXPORT_FAILED] cannot write to {output}: {failure}", err=True)
         resume = f"--resume --name {shlex.quote(evaluation.name)}"
         say(f"next: the scores are kept; export them with {resume} and another --output", err=True)

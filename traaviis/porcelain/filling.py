@@ -3,13 +3,11 @@
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from traaviis.kernel import reward
 from traaviis.kernel.protocol import Attempt, Task
 from traaviis.kernel.sessions import Kernel
-from traaviis.objects import files
-from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects
 from traaviis.plumbing.harness import Harness
@@ -40,11 +38,14 @@ class Evaluation:
     export_error: str | None = None
 
     @property
+    def export_failure(self) -> str | None:
+        failures = (entry["persistence"]["error"] for entry in self.index["episodes"])
+        return next(filter(None, failures), self.export_error)
+
+    @property
     def exit_code(self) -> int:
         totals = self.index["totals"]
-        if totals["persistence_error"] or self.export_error:
-            return 2
-        return 0 if totals["ok"] == totals["tasks"] else 1
+        return 2 if self.export_failure else int(totals["ok"] < totals["tasks"])
 
 
 def by_agent(harness: Harness, agent: AdmittedAgent) -> Attempter:
@@ -63,14 +64,13 @@ def fill(
     run: Run,
     slots: Sequence[Slot],
     attempter: Attempter,
-    output: Path | None,
+    exporter: Exporter | None,
     progress: Progress,
 ) -> Evaluation:
     """Make an episode for each slot that has none, export them if asked, and seal the index."""
     task_ids = {slot.task_id for slot in slots}
     bounds = reward_range(harness.store, task_ids)
     kernel = harness.kernel(task_ids, run.header.substrate_profile)
-    exporter = Exporter(harness.store, output) if output else None
     exported: dict[str, str | None] = {}
 
     def export(record: Record) -> None:
@@ -99,14 +99,20 @@ def fill(
     except KeyboardInterrupt:
         exporter = None
         seal()
-        raise KeyboardInterrupt(
-            f"stopped with {len(run.records)} of {len(slots)} episodes kept. To go on, run the "
-            f"same command with --resume --name {shlex.quote(run.name)} before the agent."
-        ) from None
+        raise stopped(f"{len(run.records)} of {len(slots)} episodes", run.name) from None
     finally:
         progress.end()
     index = seal()
-    return Evaluation(run.name, index, _failure_of(_write_index, output, index) if output else None)
+    return Evaluation(
+        run.name, index, _failure_of(exporter.write_index, index) if exporter else None
+    )
+
+
+def stopped(kept: str, name: str) -> KeyboardInterrupt:
+    return KeyboardInterrupt(
+        f"stopped, with {kept} kept. To go on, run the same command with "
+        f"--resume --name {shlex.quote(name)}"
+    )
 
 
 def _attempt(kernel: Kernel, slot: Slot, attempter: Attempter, batch: Batch) -> Record:
@@ -121,11 +127,6 @@ def _attempt(kernel: Kernel, slot: Slot, attempter: Attempter, batch: Batch) -> 
         return Record(**slot._asdict(), error=f"{refusal}; {refusal.hint}")
     finally:
         kernel.close(session)
-
-
-def _write_index(output: Path, index: Document) -> None:
-    output.mkdir(parents=True, exist_ok=True)
-    files.write_whole(output / "evaluation.json", pretty(index))
 
 
 def _failure_of(write: Callable[..., object], *arguments: object) -> str | None:

@@ -18,6 +18,7 @@ from traaviis.objects.store import Batch, Objects, Store
 from traaviis.substrates.admission import MAX_MEMBER_DOCUMENT_BYTES, Folder
 
 INDEX = "episode-bundle.json"
+EVALUATION = "evaluation.json"
 
 _SUBJECT_PACK = "subject.pack"
 _CLOSURE_PACK = "closure.pack"
@@ -81,7 +82,7 @@ class Exporter:
 
     def __init__(self, store: Store, output: Path, subjects: dict[str, Path] | None = None) -> None:
         self._store = store
-        self._output = output
+        self.output = output
         self._written: Once[Path] = Once()
         # For each snapshot, an exported folder that holds it.
         self._subjects = {} if subjects is None else subjects
@@ -90,10 +91,14 @@ class Exporter:
     def export(self, episode_id: str) -> Path:
         return self._written.get(episode_id, lambda: self._export(episode_id))
 
+    def write_index(self, index: Document) -> None:
+        self.output.mkdir(parents=True, exist_ok=True)
+        files.write_whole(self.output / EVALUATION, pretty(index))
+
     def _export(self, episode_id: str) -> Path:
-        store, destination = self._store, self._output / episode_id
+        store, destination = self._store, self.output / episode_id
         members, contents, snapshot_id = _layout(store, episode_id)
-        self._output.mkdir(parents=True, exist_ok=True)
+        self.output.mkdir(parents=True, exist_ok=True)
         folder = files.temporary_name(destination)
         try:
             for path, oid in contents.items():

@@ -7,12 +7,20 @@ from pathlib import Path
 from msgspec import to_builtins
 
 from traaviis.objects import paths
-from traaviis.objects.canonical import Document
+from traaviis.objects.canonical import Document, parse
 from traaviis.objects.documents import REPOSITORY, Signal
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import TreeBuilder
-from traaviis.substrates.authoring import CommandSource, Revision, RewardSource, Source, TaskSource
+from traaviis.substrates.authoring import (
+    CommandSource,
+    Revision,
+    RewardSource,
+    Source,
+    TaskSource,
+    read_reward,
+    read_toml,
+)
 from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.plan import read_plan
@@ -154,6 +162,14 @@ def reward_binding(reward: RewardSource, batch: Batch) -> Document:
             "not_applicable": sorted(set(reward.not_applicable)),
         },
     }
+
+
+def read_reward_file(file: Path, batch: Batch) -> Document:
+    """Store the reward in a TOML or JSON file, and return the keys that bind a task to it."""
+    is_toml = file.suffix == ".toml"
+    table = read_toml(file) if is_toml else parse(file.read_bytes(), file, "ENV_MALFORMED")
+    table.pop("reward_id", None)
+    return reward_binding(read_reward(table.get("reward", table), file), batch)
 
 
 def _command(command: CommandSource) -> Document:

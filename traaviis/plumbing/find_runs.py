@@ -1,0 +1,98 @@
+"""From a name, or an exported index, to an evaluation or the evaluations of a batch."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from traaviis.objects import refs
+from traaviis.objects.canonical import Document, parse
+from traaviis.objects.documents import EpisodeId, Status, TaskId, Weight, convert
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing import runs
+from traaviis.plumbing.runs import Header, Run
+from traaviis.substrates.exports import EVALUATION
+
+
+class _Entry(Struct):
+    task_id: TaskId
+    episode_id: EpisodeId | None
+    status: Status
+    reward: Weight | None
+
+
+class _Index(Struct):
+    episodes: list[_Entry]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An evaluation or a batch in the store."""
+
+    ref: str
+    header: Header
+
+    @property
+    def name(self) -> str:
+        return self.ref.partition("/")[2]
+
+    @property
+    def is_batch(self) -> bool:
+        return self.ref.startswith("batches/")
+
+
+def find_run(store: Store, name: str) -> Kept | None:
+    spelled = [name] if name.startswith(("evals/", "batches/")) else []
+    found = [
+        Kept(ref, header)
+        for ref in (*spelled, f"evals/{name}", f"batches/{name}")
+        if refs.is_name(ref) and (header := runs.read_header(store, ref))
+    ]
+    if len(found) > 1:
+        choices = " or ".join(kept.ref for kept in found)
+        raise Refusal("NAME_AMBIGUOUS", f"{name!r} could be {choices}", "give one of them in full")
+    return found[0] if found else None
+
+
+def require_run(store: Store, name: str) -> Kept:
+    if kept := find_run(store, name):
+        return kept
+    raise Refusal("NAME_UNKNOWN", f"no evaluation or batch is named {name!r}", "see `trvs log`")
+
+
+def require_evaluation(store: Store, name: str) -> Kept:
+    kept = require_run(store, name)
+    if kept.is_batch:
+        example = f"{kept.name}/{kept.header.candidates[0]}"
+        raise Refusal("KIND_MISMATCH", f"{name} is a batch", f"name one candidate, as in {example}")
+    return kept
+
+
+def evaluations_of(store: Store, kept: Kept) -> dict[str, Kept]:
+    """Return a batch's evaluations that have begun, by candidate; or an evaluation by its name."""
+    if not kept.is_batch:
+        return {kept.name: kept}
+    found = {key: find_run(store, f"evals/{kept.name}/{key}") for key in kept.header.candidates}
+    return {key: evaluation for key, evaluation in found.items() if evaluation}
+
+
+def read_index(store: Store, kept: Kept) -> Document:
+    """Return the kept document. A killed evaluation's is made from its records."""
+    index = store.document(str(refs.read(store, kept.ref)))
+    if "unfinished" in index and not kept.is_batch:
+        run = Run(store, kept.name, kept.header)
+        run.load_records()
+        return run.index(index.get("runtime_context"))
+    return index
+
+
+def exported_index(name: str | Path) -> Document | None:
+    """Read an `evaluation.json`, or the folder that holds one, if that is what `name` is."""
+    file = next(filter(os.path.isfile, (Path(name, EVALUATION), Path(name))), None)
+    if file is None:
+        return None
+    index = parse(file.read_bytes(), file)
+    convert(index, _Index, file)
+    return index

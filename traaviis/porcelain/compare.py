@@ -1,0 +1,189 @@
+"""`compare`: which of two evaluations, or two episodes, is better."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import click
+
+from traaviis.kernel.registry import Registry
+from traaviis.kernel.replay import Replay
+from traaviis.objects import files, ids, layout
+from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing import find_runs
+from traaviis.plumbing.console import json_option, print_json, say, table
+from traaviis.plumbing.options import confinement_options
+from traaviis.plumbing.replay import refused, sources
+from traaviis.report import comparison
+from traaviis.report.paired import verdict
+from traaviis.report.summary import counted, figure, sentences
+from traaviis.sandbox.launch import Confinement
+
+_MAX_LISTED = 30
+
+
+def compare(
+    left: str | Path,
+    right: str | Path,
+    store: Store | None = None,
+    confinement: Confinement | None = None,
+) -> Document:
+    """Compare two evaluations (names or exported folders), or two episodes (ids or folders)."""
+    with contextlib.ExitStack() as stack:
+        if store is None and layout.exists(layout.locate()):
+            store = stack.enter_context(Store())
+        one, other = (_index(store, name) for name in (left, right))
+        if one is None and other is None:
+            return _compare_episodes(left, right, store, confinement)
+    if one is None or other is None:
+        raise Refusal(
+            "KIND_MISMATCH",
+            f"{right if one else left} is not an evaluation, and {left if one else right} is",
+            "compare two evaluations, or two episodes; `trvs log` lists the names",
+        )
+    report = comparison.of_evaluations(one, other)
+    if report["paired"] is None and report["rescored_apart"]:
+        raise Refusal("TASK_MISMATCH", "they share no task", _rescore_advice(report, left, right))
+    if report["paired"] is None:
+        raise Refusal(
+            "TASK_MISMATCH",
+            f"no task is scored in both {left} and {right}",
+            "evaluate both on the same environment and split",
+        )
+    return report
+
+
+def require_closed(replay: Replay) -> None:
+    cause = f"{replay.episode_id or 'an episode'}: {'; '.join(replay.reasons[:3])}"
+    if replay.outcome == "mismatch":
+        hint = "`trvs verify-episode` lists all that differs"
+        raise Disagreement("EPISODE_EVIDENCE_MISMATCH", cause, hint).as_verdict()
+    if replay.outcome == "unavailable":
+        raise Refusal("EPISODE_UNAVAILABLE", cause, "name two episodes, or two evaluations")
+
+
+def of_replayed(sides: list[tuple[Store, Replay]], registry: Registry) -> Document:
+    """Return the comparison of two episodes, both of which must have closed."""
+    receipts = []
+    for store, replay in sorted(sides, key=lambda side: side[1].outcome != "mismatch"):
+        require_closed(replay)
+        receipts.append(ids.with_id(str(replay.episode_id), store.document(str(replay.episode_id))))
+    left, right = receipts
+    if left["task_id"] != right["task_id"]:
+        raise Refusal(
+            "TASK_MISMATCH",
+            f"they answer different tasks: {left['task_id']} and {right['task_id']}",
+            "compare episodes of one task; if one was rescored, `trvs rescore` the other too",
+        )
+    replayed = {name for _, replay in sides for name in replay.replayed}
+    return comparison.of_episodes(left, right, registry.runtime_context(replayed))
+
+
+def _compare_episodes(
+    left: str | Path, right: str | Path, store: Store | None, confinement: Confinement | None
+) -> Document:
+    with sources(store, confinement, None) as found:
+        located = []
+        for name in (left, right):
+            try:
+                located.append(found.find(name))
+            except Refusal as refusal:
+                require_closed(refused(None, refusal))
+        sides = [(held, found.replayer(held).replay(oid)) for held, oid in located]
+        return of_replayed(sides, found.replayer(located[0][0]).harness.registry)
+
+
+def _index(store: Store | None, name: str | Path) -> Document | None:
+    if store and not os.path.isfile(name) and find_runs.find_run(store, str(name)):
+        return find_runs.read_index(store, find_runs.require_evaluation(store, str(name)))
+    return find_runs.exported_index(name)
+
+
+def _rescore_advice(report: Document, left: str | Path, right: str | Path) -> str:
+    moved, other = (left, right) if report["rescored_apart"][0] == "left" else (right, left)
+    return f"{moved} was rescored; run `trvs rescore {other}` with the same --reward or --env"
+
+
+def paired_sentence(paired: Document) -> str:
+    low, high = paired["interval"]
+    test = "exact sign test" if paired["test"] == "exact_sign" else "paired t-test"
+    return (
+        f"mean difference {paired['mean_difference']:+.3f} over {counted(paired['tasks'], 'task')} "
+        f"(95% interval {low:+.3f} to {high:+.3f}), p = {paired['p_value']:.3g} by {test}"
+    )
+
+
+def _print_evaluations(report: Document, left: str, right: str) -> None:
+    for name, side in ((left, report["left"]), (right, report["right"])):
+        lines = sentences(side["summary"])[:2] if side["summary"] else []
+        lines += [f"unfinished: {side['unfinished']} still to run"] if side["unfinished"] else []
+        say(f"{name}: {'; '.join(lines)}" if lines else name)
+    paired = report["paired"]
+    tally = ", ".join(f"{outcome} {paired[outcome]}" for outcome in ("wins", "losses", "ties"))
+    say(
+        f"\n{right} against {left}: {tally}"
+    )
+    say(paired_sentence(paired))
+    say(verdict(paired, left, right), bold=True)
+    for title in ("flipped", "unmatched"):
+        rows = [
+            [
+                "",
+                str(row["name"]),
+                figure(row["left"]),
+                "->",
+                figure(row["right"]),
+                row.get("reason", ""),
+            ]
+            for row in report[title]
+        ]
+        if rows:
+            say("\n".join([f"\n{title}:", *table(rows[:_MAX_LISTED])]))
+        if len(rows) > _MAX_LISTED:
+            say(f"  and {len(rows) - _MAX_LISTED} more; --json lists them all")
+    if report["rescored_apart"]:
+        say(f"\nnote: {_rescore_advice(report, left, right)}")
+
+
+def _print_episodes(report: Document) -> None:
+    for side in ("left", "right"):
+        say(f"{side:<5}  {report[side]['episode_id']}  reward {figure(report[side]['reward'])}")
+    relation = report["relation"]
+    by = "" if relation["right_minus_left"] is None else f", {relation['right_minus_left']:+.3f}"
+    say(f"{relation['reward']}{by}; both replayed and closed", bold=True)
+    for signal, states in (report["differences"]["verification"] or {}).items():
+        say(f"  {signal}: {states['left']} -> {states['right']}")
+    others = ("outputs", "verifier_versions", "execution_facts")
+    differing = [name for key in others for name in report["differences"][key] or ()]
+    if differing := differing + ([] if relation["same_trace"] else ["trace_id"]):
+        say(f"  also differ: {', '.join(differing)}")
+
+
+@click.command("compare")
+@click.argument("left", metavar="A")
+@click.argument("right", metavar="B")
+@click.option("--output", metavar="FILE", help="Also write the JSON to FILE.")
+@json_option
+@confinement_options
+def command(
+    left: str, right: str, output: str | None, as_json: bool, confinement: Confinement
+) -> None:
+    """Compare two evaluations task by task, or replay and compare two episodes of one task.
+
+    Differences are B minus A.
+
+    \b
+    Example:
+      trvs compare idle fixer
+    """
+    report = compare(left, right, None, confinement)
+    if output:
+        files.write_whole(Path(output), pretty(report))
+    if as_json:
+        print_json(report)
+    elif "paired" in report:
+        _print_evaluations(report, left, right)
+    else:
+        _print_episodes(report)

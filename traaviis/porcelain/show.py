@@ -1,0 +1,237 @@
+"""`show`: explain an episode, a task, an environment, an evaluation or a batch."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from msgspec import to_builtins
+
+from traaviis.objects import ids, layout
+from traaviis.objects.canonical import Document
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing import find_runs, runs
+from traaviis.plumbing.console import json_option, print_json, printable, say, table, write
+from traaviis.plumbing.explain import Explainer, Explanation
+from traaviis.plumbing.find_runs import Kept
+from traaviis.plumbing.find_task import task_name
+from traaviis.plumbing.open_environment import describe, is_package, open_environment
+from traaviis.plumbing.rev_parse import rev_parse
+from traaviis.porcelain.batch import print_ranking
+from traaviis.porcelain.log import describe_run, result_of
+from traaviis.porcelain.progress import one_line
+from traaviis.report.summary import figure, sentences
+from traaviis.substrates import exports
+
+_MAX_ROWS = 30
+_MAX_LOG_LINES = 60
+_COLORS = {"pass": "green", "fail": "red", "error": "red"}
+
+
+def show(store: Store, name: str | Path, *, rows: int | None = _MAX_ROWS) -> Document:
+    """Describe what a name stands for. `kind` says what it is; `rows` bounds an evaluation's."""
+    if is_package(name):
+        return _environment(store, name)
+    if os.path.isfile(Path(name, exports.INDEX)):
+        return _episode(store, exports.Importer(store).read(Path(name)))
+    if kept := find_runs.find_run(store, str(name)):
+        return _run(store, kept, rows)
+    oid = rev_parse(store, str(name).rstrip("/"))
+    match ids.kind_of(oid):
+        case "episode":
+            return _episode(store, oid)
+        case "task":
+            task = ids.with_id(oid, store.document(oid))
+            reward = store.document(task["reward_id"])
+            return {"kind": "task", "name": task_name(store, oid), "task": task, "reward": reward}
+        case "env" | "bundle":
+            return _environment(store, name)
+    raise Refusal("KIND_MISMATCH", f"there is nothing to explain in {oid}", "use `trvs cat-object`")
+
+
+def _environment(store: Store, name: str | Path) -> Document:
+    environment = open_environment(store, name)
+    return {
+        "kind": "environment",
+        "description": environment.labels.description,
+        **describe(environment),
+    }
+
+
+def _run(store: Store, kept: Kept, rows: int | None) -> Document:
+    records = [] if kept.is_batch else runs.read_records(store, kept.ref, rows)
+    return {**describe_run(store, kept), "records": to_builtins(records)}
+
+
+def _episode(store: Store, episode_id: str) -> Document:
+    found: Explanation = Explainer(store).explain(episode_id)
+    notes = found.record.files if found.record else {}
+    texts = {"stdout": found.stdout, "stderr": found.stderr, "diff": found.diff}
+    return {
+        "kind": "episode",
+        **asdict(found),
+        "name": found.record.name if found.record else task_name(store, found.receipt["task_id"]),
+        "record": to_builtins(found.record),
+        **{key: data.decode(errors="replace") for key, data in texts.items()},
+        "logs": {
+            label: store.read(blob).decode(errors="replace")
+            for label, blob in notes.items()
+            if label.startswith("tests/")
+        },
+    }
+
+
+def _quote(title: str, text: str, limit: int | None) -> None:
+    lines = text.rstrip().splitlines()
+    if lines:
+        cut = limit is not None and len(lines) > limit
+        say(f"\n{title}" + (f" (last {limit} lines; --all shows all)" if cut else ""), bold=True)
+        say("\n".join(f"  | {line}" for line in lines[-(limit or 0) :]))
+
+
+def _print_episode(shown: Document, limit: int | None) -> None:
+    receipt, record = shown["receipt"], shown["record"] or {}
+    facts, outcome = receipt["execution_facts"] or {}, runs.outcome_of(receipt)
+    exit_code = (facts.get("agent_process") or {}).get("exit_code")
+    ending = f"{outcome['ending']}" + (f", exit code {exit_code}" if exit_code else "")
+    ending += ", output cut" if outcome["flooded"] else ""
+    spent = [f"{what} {seconds:.2f} s" for what, seconds in record.get("seconds", {}).items()]
+    spent += [f"{what} {value:g}" for what, value in record.get("usage", {}).items()]
+    kept = [f"{name} {ids.short(blob)}" for name, blob in record.get("files", {}).items()]
+    fields = {
+        "task": f"{shown['name']} ({ids.short(receipt['task_id'])})",
+        "reward": f"{figure(receipt['reward'])}, {receipt['status']}",
+        "agent": f"{shlex.join(shown['command'])[:200]}: {ending}" if facts else "not started",
+        "trespass": ", ".join(shown["violations"][:limit]),
+        "set aside": ", ".join(facts.get("protected_paths_set_aside", ())[:limit]),
+        "left out": ", ".join(facts.get("files_left_out", ())),
+        "kept in": shown["evaluation"],
+        "spent": ", ".join(spent),
+        "notes": ", ".join(kept),
+    }
+    say(receipt["episode_id"], bold=True)
+    say("\n".join(table([["", name, value] for name, value in fields.items() if value])) + "\n")
+    for signal, verdict in shown["verdicts"].items():
+        detail = verdict["detail"]
+        why = f": {detail['reason']}" if "reason" in detail else ""
+        say(
+            f"{signal} {verdict['state']}{why}".replace("\n", " "),
+            color=_COLORS.get(verdict["state"]),
+        )
+        unmet = [["", state, test] for test, state in detail.get("unmet", {}).items()]
+        for line in table(unmet[:limit]):
+            say(line)
+    if finding := shown["finding"]:
+        cited = (
+            f"{c.get('path')}:{c.get('start_line')}"
+            for c in finding["citations"]
+            if isinstance(c, dict)
+        )
+        _quote("finding", "\n".join([str(finding["statement"]), *cited]), limit)
+    if shown["verdicts"].get("tests", {}).get("state") != "pass" or limit is None:
+        for label, text in shown["logs"].items():
+            _quote(label, text, limit)
+    for stream in ("stdout", "stderr"):
+        _quote(f"agent's {stream}", shown[stream], limit and 10)
+    if shown["diff"]:
+        # Last and unindented, so that all of this can be piped to `git apply`.
+        say()
+        write("\r\n".join(map(printable, shown["diff"].split("\r\n"))).encode())
+
+
+def _task_lines(shown: Document) -> Iterator[list[str]]:
+    task, policy = shown["task"], shown["task"].get("agent_run_policy", {})
+    weights = (f"{name} {signal['weight']}" for name, signal in shown["reward"]["signals"].items())
+    yield ["subject", str(task["subject"].get("snapshot_id"))]
+    yield ["hidden", (task.get("hidden") or {}).get("snapshot_id", "")]
+    yield ["lock", task.get("lock", "")]
+    yield ["reward", ", ".join(weights)]
+    for cap in shown["reward"].get("caps", ()):
+        yield ["cap", f"{cap['reward_max']} if {cap['when']['signal']} is {cap['when']['state']}"]
+    yield ["writable", ", ".join(policy.get("writable_paths", ()))]
+    yield ["protected", ", ".join(task.get("protected", ()))]
+    with contextlib.suppress(LookupError, TypeError):
+        for test in task["test_plan"]["commands"]:
+            yield ["test", shlex.join([test["tool"], *test.get("args", ())])]
+            yield from (["must fix", each] for each in test.get("fail_to_pass", ()))
+
+
+def _print_task(shown: Document, limit: int | None) -> None:
+    say(f"{shown['name']}  {shown['task']['task_id']}", bold=True)
+    say("\n".join(table([["", *row] for row in _task_lines(shown) if row[1]][:limit])))
+    _quote("objective", shown["task"].get("instructions", {}).get("objective", ""), None)
+
+
+def _print_environment(shown: Document, limit: int | None) -> None:
+    say(f"{shown['name']}  {shown['env_id']}", bold=True)
+    splits = ", ".join(f"{name} ({len(tasks)})" for name, tasks in sorted(shown["splits"].items()))
+    say("\n".join(filter(None, [shown["description"], shown["bundle_id"], f"splits: {splits}\n"])))
+    rows = [["", name, ids.short(task)] for name, task in sorted(shown["tasks"].items())]
+    _print_rows(table(rows[:limit]), len(rows))
+
+
+def _print_run(shown: Document, limit: int | None) -> None:
+    of = "/".join(filter(None, (shown["environment"], shown["split"])))
+    say(f"{shown['kind']} {shown['name']}, of {of}, started {shown['started']}", bold=True)
+    if shown["agent"]:
+        say(f"agent: {shlex.join(shown['agent'])[:200]}")
+    if shown["rescored_from"]:
+        say(f"rescored from {shown['rescored_from']}")
+    if shown["summary"] is None:
+        say(result_of(shown))
+    elif shown["kind"] == "batch":
+        print_ranking(shown["summary"]["ranking"])
+    else:
+        say("\n".join(sentences(shown["summary"])))
+    if shown["records"]:
+        say()
+        _print_rows([one_line(runs.Record(**each)) for each in shown["records"]], shown["episodes"])
+
+
+def _print_rows(lines: list[str], total: int) -> None:
+    rest = [f"  and {total - len(lines)} more; --all lists them"] if total > len(lines) else []
+    say("\n".join([*lines, *rest]))
+
+
+def _store_for(name: str) -> contextlib.AbstractContextManager[Store]:
+    """A folder is read into a store of its own, unless this store made it and has its notes."""
+    if not (is_package(name) or os.path.isfile(Path(name, exports.INDEX))):
+        return Store()
+    if ids.is_id(Path(name).name) and layout.exists(layout.locate()):
+        with Store() as store:
+            if store.has(Path(name).name) and store.handle.writable:
+                return Store()
+    return Store.temporary()
+
+
+_PRINTERS = {"episode": _print_episode, "task": _print_task, "environment": _print_environment}
+
+
+@click.command("show")
+@click.argument("name")
+@click.option("--diff", "diff_only", is_flag=True, help="Print only an episode's change, exactly.")
+@click.option("--all", "everything", is_flag=True, help="Cut no list and no log.")
+@json_option
+def command(name: str, diff_only: bool, everything: bool, as_json: bool) -> None:
+    """Explain an episode, a task, an environment, an evaluation or a batch.
+
+    \b
+    Examples:
+      trvs show episode-5f2a9c
+      trvs show episode-5f2a9c --diff | git apply
+    """
+    with _store_for(name) as store:
+        shown = show(store, name, rows=None if everything or as_json else _MAX_ROWS)
+        if diff_only:
+            if shown["kind"] != "episode":
+                raise click.UsageError("--diff is for an episode")
+            diff = Explainer(store).explain(shown["receipt"]["episode_id"]).diff
+            write(printable(shown["diff"]).encode() if os.isatty(1) else diff)
+        elif as_json:
+            print_json(shown)
+        else:
+            _PRINTERS.get(shown["kind"], _print_run)(shown, None if everything else _MAX_LOG_LINES)
