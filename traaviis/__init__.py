@@ -35,6 +35,7 @@ _HOMES = {
     "verify_closure": "plumbing.verify_closure",
     "verify_episodes": "porcelain.verify_episode",
     "with_preset": "substrates.presets",
+    "write_report": "porcelain.report",
     "write_snapshot": "plumbing.write_snapshot",
 }
 

@@ -27,6 +27,7 @@ _SECTIONS = {
         "rescore": ("porcelain.rescore", "Score kept work under another reward or other tests"),
         "log": ("porcelain.log", "List evaluations and batches"),
         "show": ("porcelain.show", "Explain an episode, a task, an environment or a run"),
+        "report": ("porcelain.report", "Write a run as one HTML, CSV or Markdown file"),
         "verify-episode": ("porcelain.verify_episode", "Replay episodes with no agent"),
         "doctor": ("porcelain.doctor", "Check this machine, and say how to get a sandbox"),
     },

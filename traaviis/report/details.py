@@ -1,0 +1,107 @@
+"""What the page shows of one episode: four tabs, each a list of titled texts."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Iterable, Iterator
+
+from traaviis.objects.canonical import Document
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import printable
+from traaviis.plumbing.explain import Explanation
+from traaviis.plumbing.runs import Record
+from traaviis.report.brief import verify_command, whole_command
+from traaviis.report.contents import spent
+from traaviis.report.shelf import Shelf
+
+# A text's length is capped at an episode's share of this, within the two bounds below.
+_SHARED_CHARACTERS = 40_000_000
+_LEAST, _MOST = 4_000, 200_000
+
+
+class Details:
+    def __init__(self, store: Store, shelf: Shelf, attempts: int) -> None:
+        self._store = store
+        self._shelf = shelf
+        self._limit = max(_LEAST, min(_MOST, _SHARED_CHARACTERS // max(1, attempts)))
+
+    def put(self, record: Record, found: Explanation | None) -> int:
+        """Shelve an attempt's details, and return their number."""
+        ending = [f"agent {record.ending.replace('_', ' ')}"] if record.ending else []
+        flood = ["its output passed the limit, and not all was kept"] if record.flooded else []
+        details: Document = {
+            "facts": list(map(printable, [*ending, *flood, *spent([record])])),
+            "error": printable(record.error or ""),
+            "verify": verify_command(record),
+        }
+        if found:
+            whole = whole_command(record)
+            diff = _decoded(found.diff)
+            details["verdicts"] = [[printable(k), v["state"]] for k, v in found.verdicts.items()]
+            details["tabs"] = {
+                "diff": self._blocks([("", diff)], f"trvs show {record.episode_id} --diff"),
+                "tests": self._blocks(_checks(found), f"{whole} --json")
+                + self._notes(record, "tests/"),
+                "finding": self._blocks(_finding(found.finding or {}), f"{whole} --json"),
+                "transcript": self._notes(record, "agent/")
+                + self._blocks(_process(found), f"{whole} --json"),
+            }
+        return self._shelf.put(details)
+
+    def _notes(self, record: Record, prefix: str) -> list[Document]:
+        blocks = []
+        for label, blob in sorted(record.files.items()):
+            if label.startswith(prefix):
+                text = _decoded(b"".join(self._store.stream(blob)))
+                if label.endswith(".json") and "\n" not in text.strip():
+                    with contextlib.suppress(ValueError, RecursionError):
+                        text = json.dumps(json.loads(text), indent=1, ensure_ascii=False)
+                blocks += self._blocks([(label, text)], f"trvs cat-object {blob}")
+        return blocks
+
+    def _blocks(self, texts: Iterable[tuple[str, str]], whole: str) -> list[Document]:
+        """A long text keeps both its ends, since a log's verdict comes last."""
+        blocks, half = [], self._limit // 2
+        for title, text in texts:
+            if text:
+                cut = len(text) - 2 * half
+                parts = [text[:half], text[-half:]] if cut > 0 else [text]
+                number = self._shelf.put(list(map(printable, parts)))
+                note = {"cut": cut, "whole": whole} if cut > 0 else {}
+                blocks.append({"title": printable(title), "text": number, **note})
+        return blocks
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _checks(found: Explanation) -> Iterator[tuple[str, str]]:
+    facts = found.receipt["execution_facts"] or {}
+    yield "Changed outside the writable paths", "\n".join(found.violations)
+    yield "Protected paths set aside", "\n".join(facts.get("protected_paths_set_aside", ()))
+    yield "Files left out", "\n".join(facts.get("files_left_out", ()))
+    for signal, verdict in found.verdicts.items():
+        detail = verdict["detail"]
+        yield f"Reason ({signal}: {verdict['state']})", str(detail.get("reason", ""))
+        unmet = detail.get("unmet", {}).items()
+        yield "Failing tests", "\n".join(f"{state}  {test}" for test, state in unmet)
+
+
+def _finding(finding: Document) -> Iterator[tuple[str, str]]:
+    yield "Statement", str(finding.get("statement") or "")
+    cited = finding.get("citations") or []
+    yield "Citations", "\n\n".join(map(_citation, cited if isinstance(cited, list) else [cited]))
+
+
+def _citation(cited: object) -> str:
+    if not isinstance(cited, dict):
+        return json.dumps(cited)
+    lines = f"{cited.get('start_line')}-{cited.get('end_line')}"
+    return f"{cited.get('path')}:{lines}\n{cited.get('quote', '')}"
+
+
+def _process(found: Explanation) -> Iterator[tuple[str, str]]:
+    yield "stdout", _decoded(found.stdout)
+    yield "stderr", _decoded(found.stderr)
+    yield "Command", shlex.join(found.command)
