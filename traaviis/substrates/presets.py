@@ -1,5 +1,6 @@
 """Known agents: each one's command line, the keys that it needs, and the hosts that it calls."""
 
+import contextlib
 import os
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ class Provider:
     host: str
     # Variables that point the agent at another address, which then replaces `host`.
     addresses: Sequence[str] = ()
+    # The option that the address is appended to, for an agent that does not read the variable.
+    address_option: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ _LITELLM = (
 # Otherwise it tries to download a price list at each start.
 _LITELLM_SETTINGS = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
+# A space before the objective keeps one that starts with / from being taken for a slash command.
 # fmt: off
 PRESETS = {
     "claude-code": Preset(
@@ -45,20 +49,23 @@ PRESETS = {
          "--output-format", "stream-json", "--verbose"],
         [Provider(["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"], "api.anthropic.com",
                   ["ANTHROPIC_BASE_URL"])],
-        last=["--", "{objective}"],
+        last=["--", " {objective}"],
         env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "IS_SANDBOX": "1"},
         transcript="transcript.jsonl",
     ),
     "codex": Preset(
         ["codex", "exec", "--json", "--skip-git-repo-check", "--ephemeral",
          "--dangerously-bypass-approvals-and-sandbox"],
-        [Provider(["CODEX_API_KEY"], "api.openai.com")],
+        [Provider(["CODEX_API_KEY"], "api.openai.com", ["OPENAI_BASE_URL"],
+                  address_option="--config=openai_base_url=")],
         last=["--", "{objective}"],
         transcript="transcript.jsonl",
     ),
     "aider": Preset(
-        ["aider", "--message={objective}", "--yes-always", "--no-auto-commits", "--no-gitignore",
-         "--no-check-update", "--no-analytics", "--no-pretty",
+        ["aider", "--message= {objective}", "--yes-always", "--no-auto-commits", "--no-gitignore",
+         "--no-check-update", "--no-analytics", "--no-pretty", "--no-show-release-notes",
+         "--no-detect-urls",
+         "--no-stream",  # When it streams, it estimates tokens and ignores the provider's counts.
          "--chat-history-file=/trvs/notes/transcript.md", "--input-history-file=/tmp/aider.input"],
         _LITELLM,
         env=_LITELLM_SETTINGS,
@@ -91,8 +98,10 @@ def with_preset(name: str, given: Agent | None = None, model: str | None = None)
         names = [name for name in (*provider.keys, *provider.addresses) if settings.get(name)]
         # An address may hold credentials too, so it is passed as a secret.
         secrets += [name for name in names if name not in given.env]
-        addresses = [settings[name] for name in names if name in provider.addresses]
-        hosts += [_host_of(address) for address in addresses] or [provider.host]
+        addresses = {name: settings[name] for name in names if name in provider.addresses}
+        hosts += [_host_of(*each) for each in addresses.items()] or [provider.host]
+        if provider.address_option:
+            options += [provider.address_option + address for address in addresses.values()]
     if not (hosts or added or given.allow_hosts or given.network):
         keys = " or ".join(key for provider in preset.providers for key in provider.keys)
         raise Refusal("SECRET_UNSET", f"{name} needs {keys}, and none is set", "export one")
@@ -106,5 +115,12 @@ def with_preset(name: str, given: Agent | None = None, model: str | None = None)
     )
 
 
-def _host_of(address: str) -> str:
-    return urllib.parse.urlsplit(address).netloc.rpartition("@")[2]
+def _host_of(variable: str, address: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urllib.parse.urlsplit(address)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.netloc.rpartition("@")[2]
+    # The address is not shown, as it may hold credentials.
+    raise Refusal(
+        "HOST_INVALID", f"{variable} is not a URL", "write it as https://HOST[:PORT]/PATH"
+    )

@@ -11,15 +11,16 @@ from typing import Any
 Figures = Iterator[tuple[str, object]]
 
 _AIDER_LINE = re.compile(
-    rb"Tokens: ([\d.]+)([kM]?) sent,.*? ([\d.]+)([kM]?) received\.(?:\s*Cost: \$([\d.]+) message)?"
+    rb"Tokens: (?P<input_tokens>[\d.]+k?) sent,(?: [\d.]+k? cache write,)?"
+    rb"(?: (?P<cached_tokens>[\d.]+k?) cache hit,)? (?P<output_tokens>[\d.]+k?) received\."
+    rb"(?:\s*Cost: \$(?P<cost_usd>[\d.]+)\s+message)?"
 )
-_SCALES = {b"": 1, b"k": 1e3, b"M": 1e6}
 
 
 def usage_of(notes: Mapping[str, bytes], stdout: bytes) -> dict[str, float]:
     """Return `input_tokens`, `output_tokens`, `cached_tokens` and `cost_usd`, where known."""
     readers = [_transcript(data) for name, data in sorted(notes.items()) if name.endswith(".json")]
-    for reader in (*readers, _event_lines(stdout), _aider(stdout)):
+    for reader in (*readers, _claude_code(stdout), _codex(stdout), _aider(stdout)):
         totals: Counter[str] = Counter()
         # Whatever an agent wrote, at worst it has no usage.
         with contextlib.suppress(
@@ -29,7 +30,7 @@ def usage_of(notes: Mapping[str, bytes], stdout: bytes) -> dict[str, float]:
                 if isinstance(value, int | float) and math.isfinite(value) and 0 <= value < 1e15:
                     totals[name] += value  # type: ignore[assignment]
         if totals:
-            return dict(totals)
+            return {name: round(total, 9) for name, total in totals.items()}
     return {}
 
 
@@ -67,26 +68,39 @@ def _mini_swe_agent(document: Any) -> Figures:
         yield "cached_tokens", (used.get("prompt_tokens_details") or {}).get("cached_tokens")
 
 
-def _event_lines(stdout: bytes) -> Figures:
-    """Read Claude Code's `result` event and Codex's `turn.completed` events."""
-    for line in stdout.splitlines() if b'"usage"' in stdout else ():
-        if not line.startswith(b"{") or (b'"result"' not in line and b"turn.completed" not in line):
-            continue
-        event = json.loads(line)
-        if event.get("type") not in ("result", "turn.completed"):
-            continue
-        used = event.get("usage") or {}
-        yield "cost_usd", event.get("total_cost_usd")
+def _events(stdout: bytes, kind: str) -> Iterator[Any]:
+    mark = f'"{kind}"'.encode()
+    for line in stdout.splitlines() if mark in stdout else ():
+        if line.startswith(b"{") and mark in line:
+            # A line may have been cut short, by a time limit or an output limit.
+            with contextlib.suppress(ValueError):
+                if (event := json.loads(line)).get("type") == kind:
+                    yield event
+
+
+def _claude_code(stdout: bytes) -> Figures:
+    # Each result has the totals so far. `modelUsage` counts subagents too, and `usage` does not.
+    for result in list(_events(stdout, "result"))[-1:]:
+        yield "cost_usd", result.get("total_cost_usd")
+        for used in (result.get("modelUsage") or {}).values():
+            yield "output_tokens", used.get("outputTokens")
+            yield "cached_tokens", used.get("cacheReadInputTokens")
+            # Anthropic counts cached input apart from the rest; OpenAI counts it within.
+            for part in ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"):
+                yield "input_tokens", used.get(part)
+
+
+def _codex(stdout: bytes) -> Figures:
+    for turn in _events(stdout, "turn.completed"):
+        used = turn.get("usage") or {}
+        yield "input_tokens", used.get("input_tokens")
         yield "output_tokens", used.get("output_tokens")
-        yield "cached_tokens", used.get("cached_input_tokens", used.get("cache_read_input_tokens"))
-        # Anthropic counts cached input apart from the rest; OpenAI counts it within.
-        for part in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"):
-            yield "input_tokens", used.get(part)
+        yield "cached_tokens", used.get("cached_input_tokens")
 
 
 def _aider(stdout: bytes) -> Figures:
     for start in re.finditer(rb"(?m)^Tokens: ", stdout):
         if match := _AIDER_LINE.match(stdout[start.start() : start.start() + 300]):
-            yield "input_tokens", float(match[1]) * _SCALES[match[2]]
-            yield "output_tokens", float(match[3]) * _SCALES[match[4]]
-            yield "cost_usd", float(match[5]) if match[5] else None
+            for name, figure in match.groupdict().items():
+                if figure:
+                    yield name, float(figure.rstrip(b"k")) * (1000 if b"k" in figure else 1)
