@@ -50,3 +50,11 @@ def test_links_lead_somewhere(page):
 def test_each_command_is_documented_and_its_help_has_an_example(bench, name):
     assert f"trvs {name}" in bench.run(name, "--help").out.partition("Example")[2]
     assert any(re.search(rf"(`|trvs ){name}\b", page.read_text()) for page in PAGES)
+
+
+def test_the_comparing_page_runs(bench):
+    assert "fixer against idle: wins 1" in run(
+        bench, "sh", "-ec", blocks("docs/comparing.md", "sh")[0]
+    )
+    bench.write({"set.json": blocks("docs/comparing.md", "json")[0]})
+    assert "fixer over idle" in run(bench, TRVS, "batch", "lab", "test", "--candidates", "set.json")
