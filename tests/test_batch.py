@@ -1,6 +1,7 @@
 """The laws of `batch`."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import ANSWER, VECTORS, read_tree
@@ -152,9 +153,7 @@ def test_a_failed_write_leaves_nothing_and_loses_no_episode(bench, store, monkey
     agents, before = {"a": Agent(["true"]), "b": Agent(["false"])}, read_tree(bench / "lab")
     with Harness(store) as harness:
         with monkeypatch.context() as patch, pytest.raises(Refusal, match="EPISODE_NOT_PERSISTED"):
-            patch.setattr(
-                Exporter, "write_index", lambda *_: open("/dev/full", "wb", 0).write(b"x")
-            )  # noqa: SIM115
+            patch.setattr(Exporter, "write_index", lambda *_: Path("/dev/full").write_bytes(b"x"))
             traaviis.batch(harness, "lab", "test", agents, name="n", output=bench / "lab/out")
         assert read_tree(bench / "lab") == before
         assert bench.run("log", "--json").json[0]["episodes"] == 2

@@ -5,7 +5,10 @@ import re
 import subprocess
 import sys
 
+import lmdb
 import pytest
+import zstandard
+from blake3 import blake3
 from support import ROOT, TRVS
 
 from traaviis.cli import _COMMANDS
@@ -58,3 +61,21 @@ def test_the_comparing_page_runs(bench):
     )
     bench.write({"set.json": blocks("docs/comparing.md", "json")[0]})
     assert "fixer over idle" in run(bench, TRVS, "batch", "lab", "test", "--candidates", "set.json")
+
+
+def test_the_sharing_page_runs(bench):
+    said = run(bench, "sh", "-ec", blocks("docs/sharing.md", "sh")[0])
+    assert "closed: 1 of 1" in said
+    assert "pulled envs/lab, evals/first" in said
+
+
+def test_a_reader_can_be_written_from_the_store_page(bench):
+    oid = bench.run("hash-object", "-w", "--stdin", stdin=b"hello").out.strip()
+    key = bytes.fromhex(oid[-64:]) + b"\0"
+    with lmdb.open(str(bench / ".trvs"), readonly=True, max_dbs=9) as database:
+        objects = database.open_db(b"objects")
+        with database.begin() as transaction:
+            record = transaction.get(key, db=objects)
+    assert (record[0], int.from_bytes(record[1:9])) == (0, 5)
+    assert record[9:25] == blake3(record[25:] + key + record[1:9]).digest(16)
+    assert zstandard.decompress(record[25:]) == b"hello"

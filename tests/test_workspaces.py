@@ -141,3 +141,29 @@ def test_an_ordinary_user_gets_the_same_episode_as_root(bench, ordinary_user, ki
     assert theirs == bench.shell_lab(files=FILES).packed().episode(script)
     assert bench.printed(theirs) == "1000\nCapEff:\t0000000000000000\n"
     assert theirs["reward"] == 1
+
+
+def test_a_near_tree_is_a_layer_that_looks_the_same_and_hides_its_base(bench):
+    look = sh(
+        "git status --porcelain; git fsck --unreachable 2>&1; git rev-parse HEAD;"
+        "git cat-file --batch-all-objects --batch | grep -c LATER; find . -name .git -prune -o -printf '%p %y %m %l\n' | sort; cat e"
+    )
+    many = {f"many/{number}": str(number) for number in range(300)}
+    bench.env["TRVS_CACHE_DIR"] = str(bench / "cache")
+    bench.shell_lab(files=many | FILES | {"e": "LATER", "gone/x": "LATER too"}).packed().episode(
+        "true"
+    )
+    subprocess.run(
+        "rm -r gone a/b f many/7; echo > f; mkdir many/7; echo > many/7/x; ln -s e l; chmod +x a/d; printf FIRST > e",
+        shell=True,
+        cwd=bench / "lab/repo",
+        check=True,
+    )
+    layered = bench.packed().run("eval-one", "lab", *look).json
+    offered = bench.run("doctor", "--json").json["sandbox"]["workspaces"] == "overlay"
+    assert len(list((bench / "cache").rglob("many/299"))) == (1 if offered else 2)
+    assert "\n0\n. d" in bench.printed(layered)
+    whole = bench.run("eval-one", "lab", *look, env={"TRVS_CACHE_DIR": str(bench / "other")}).json
+    assert bench.printed(layered) == bench.printed(whole)
+    assert bench.episode(ANSWER)["reward"] == 1
+    assert len(list((bench / "cache").rglob("many/299"))) == (1 if offered else 2)

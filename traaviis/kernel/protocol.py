@@ -50,7 +50,7 @@ class Notes(msgspec.Struct):
 
     files: dict[str, BlobId] = {}
     seconds: dict[str, float] = {}
-    usage: dict[str, float] = {}
+    usage: dict[str, int | float] = {}
 
 
 class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

@@ -10,6 +10,10 @@ Document = dict[str, Any]
 
 MAX_DEPTH = 64
 
+# Real documents are mostly ids and paths, and have far more bytes than this for each value.
+_BYTES_PER_VALUE = 16
+_VALUE_ALLOWANCE = 500_000
+
 _encoder = json.JSONEncoder(
     sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":")
 )
@@ -35,6 +39,7 @@ def pretty(value: object) -> bytes:
 def parse(data: bytes, source: object, code: str = "JSON_MALFORMED") -> Document:
     """Read a JSON object that came from outside. What is returned has canonical bytes."""
     try:
+        require_modest(data)
         value = json.loads(data, object_pairs_hook=_unique_keys)
         if not isinstance(value, dict):
             raise ValueError("expected a JSON object")
@@ -45,6 +50,13 @@ def parse(data: bytes, source: object, code: str = "JSON_MALFORMED") -> Document
     except ValueError as cause:
         raise Refusal(code, f"{source}: {cause}", "correct the JSON and try again") from cause
     return value
+
+
+def require_modest(data: bytes) -> None:
+    """Raise ValueError on JSON whose values are so many that they would swamp memory."""
+    allowed = _VALUE_ALLOWANCE + len(data) // _BYTES_PER_VALUE
+    if len(data) > allowed and sum(map(data.count, (b",", b"[", b"{"))) > allowed:
+        raise ValueError(f"it holds over {allowed} values")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> Document:

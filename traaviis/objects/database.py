@@ -1,6 +1,7 @@
 """The LMDB file under a store: one handle a process, and a map that grows when it is full."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 TABLES = ("objects", "refs", "log", "notes", "about", "memo")
 
 _FIRST_MAP_SIZE = 64 << 20
+_PAGE_BYTES = 2 << 20
 
 
 class Tables:
@@ -97,9 +99,23 @@ class Database:
         """Commit all that `action` writes, durably, or none of it. It may be run again."""
         return self._transact(action, write=True)
 
-    def copy_compacted(self, folder: Path) -> None:
-        with self._as_refusals():
-            self._environment.copy(str(folder), compact=True)
+    def pages(self, table: str) -> Iterator[list[tuple[bytes, bytes]]]:
+        """Yield a table's rows a few at a time, holding no transaction open in between."""
+
+        def read_from(start: bytes, tables: Tables) -> list[tuple[bytes, bytes]]:
+            rows, size = [], 0
+            for row in tables.scan(table, start=start):
+                rows.append(row)
+                size += len(row[1]) + 256
+                if size > _PAGE_BYTES:
+                    break
+            return rows
+
+        start = b""
+        while page := self.read(functools.partial(read_from, start)):
+            yield page
+            # Damage could put keys out of order, and the walk must still end.
+            start = max(start, *(key for key, _ in page)) + b"\0"
 
     def close(self) -> None:
         self._environment.close()
@@ -143,8 +159,7 @@ class Database:
             raise self._refusal(cause) from cause
 
     def _refusal(self, cause: Exception) -> Refusal:
-        damage = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError)
-        if isinstance(cause, (*damage, lmdb.VersionMismatchError, lmdb.IncompatibleError)):
+        if "MDB_" in str(cause) and not isinstance(cause, lmdb.ReadersFullError):
             return Refusal(
                 "STORE_CORRUPT", f"{self._folder}: {cause}", "restore the store from another copy"
             )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from traaviis.objects.canonical import Document
+from traaviis.objects.canonical import Document, require_modest
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Objects
 
@@ -21,6 +21,7 @@ TraceId = Annotated[str, Meta(pattern=r"\Atrace-[0-9a-f]{64}\Z")]
 OutputId = Annotated[str, Meta(pattern=r"\A(finding|patch)-[0-9a-f]{64}\Z")]
 EpisodeId = Annotated[str, Meta(pattern=r"\Aepisode-[0-9a-f]{64}\Z")]
 EnvId = Annotated[str, Meta(pattern=r"\Aenv-[0-9a-f]{64}\Z")]
+BundleId = Annotated[str, Meta(pattern=r"\Abundle-[0-9a-f]{64}\Z")]
 
 SignalName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")]
 Weight = Annotated[float, Meta(ge=-1e9, le=1e9)]
@@ -178,7 +179,8 @@ class Bundle(Struct, forbid_unknown_fields=True):
 def load(objects: Objects, oid: str, view: type[View]) -> View:
     """Read a stored document as a typed view."""
     try:
-        return msgspec.json.decode(objects.read(oid), type=view)
+        require_modest(data := objects.read(oid))
+        return msgspec.json.decode(data, type=view)
     except (ValueError, RecursionError) as cause:
         raise _malformed(oid, cause, "DOCUMENT_MALFORMED") from cause
 

@@ -1,9 +1,12 @@
 """The `.trvs/` folder: finding it, making it, and holding it open."""
 
+import codecs
+import contextlib
 import fcntl
 import os
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +15,12 @@ from traaviis.objects.database import Database
 from traaviis.objects.refusal import Refusal
 
 FORMAT = "traaviis.store.v1"
+
+MOUNTS = "/proc/self/mounts"
+_NETWORK_FILE_SYSTEMS = (
+    "9p", "afs", "beegfs", "ceph", "ceph-fuse", "cifs", "gcsfuse", "glusterfs", "gpfs", "juicefs",
+    "lustre", "nfs", "nfs4", "rclone", "s3fs", "smb3", "sshfs", "wekafs",
+)  # fmt: skip
 
 
 def locate() -> Path:
@@ -25,6 +34,23 @@ def locate() -> Path:
 
 def exists(path: Path) -> bool:
     return (path / "format").is_file()
+
+
+def require_local(path: Path) -> None:
+    """Refuse a network file system, where LMDB's locks and shared memory do not hold."""
+    holder, kind = "", ""
+    with contextlib.suppress(FileNotFoundError), open(MOUNTS, "rb") as mounts:
+        for line in mounts:
+            _, spelled, mounted, *_ = line.split()
+            place = os.fsdecode(codecs.escape_decode(spelled)[0]).rstrip("/") + "/"
+            if f"{path}/".startswith(place) and len(place) >= len(holder):
+                holder, kind = place, mounted.decode()
+    if kind.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS:
+        raise Refusal(
+            "STORE_ON_NETWORK",
+            f"{path} is on a network file system ({kind}), where the store would not be safe",
+            "set TRVS_DIR to a folder on a local disk, and share with `trvs push` and `trvs pull`",
+        )
 
 
 def create(path: Path, *, durable: bool) -> None:
@@ -56,6 +82,9 @@ def _fill(path: Path, durable: bool) -> None:
         (path / folder).mkdir(exist_ok=True)
     (path / "data.mdb").unlink(missing_ok=True)
     Database(path, writable=True, durable=durable).close()
+    # LMDB maps this file, and a hole in it on a full disk would be a crash instead of an error.
+    with (path / "lock.mdb").open("r+b") as lock:
+        os.posix_fallocate(lock.fileno(), 0, os.fstat(lock.fileno()).st_size)
     marker = path / "tmp" / "format"
     marker.write_text(f"{FORMAT}\n")
     if durable:
@@ -82,11 +111,12 @@ class Handle:
         self.path = path
         self.writable = os.access(path / "data.mdb", os.W_OK) and os.access(path, os.W_OK)
         self._key = key
+        self._durable = durable
         self._users = 0
         self._lock = os.open(path, os.O_RDONLY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
-            self.database = Database(path, writable=self.writable, durable=durable)
+            self._reopen()
         except BaseException:
             os.close(self._lock)
             raise
@@ -100,6 +130,28 @@ class Handle:
                 cls._open[key] = cls(path, key, durable)
             cls._open[key]._users += 1
             return cls._open[key]
+
+    @contextlib.contextmanager
+    def alone(self, *, wait: bool) -> Iterator[bool]:
+        """Yield whether no one else has the store open. If so, no one can until the block ends."""
+        if self._users > 1:
+            yield False
+            return
+        # Trying for the lock gives ours up, and another process may then replace the file.
+        self.database.close()
+        try:
+            if wait:
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+            if is_alone := files.try_lock(self._lock):
+                self._reopen()
+            yield is_alone
+        finally:
+            self.database.close()
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+            self._reopen()
+
+    def _reopen(self) -> None:
+        self.database = Database(self.path, writable=self.writable, durable=self._durable)
 
     def release(self) -> None:
         with self._guard:

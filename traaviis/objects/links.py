@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec import Struct
 
 from traaviis.objects import documents, ids
-from traaviis.objects.documents import BlobId, EnvId, EpisodeId, TaskId, load
+from traaviis.objects.documents import BlobId, BundleId, EnvId, EpisodeId, TaskId, convert, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import Snapshot
 
 # Indexes and notes are blobs. Reached under this mark, a blob is read for its links.
 _INDEX = "index:"
+# An evaluation needs its environment's list of tasks. It must not give away the other splits.
+_ALONE = "alone:"
 
 
 class _Entry(Struct):
@@ -27,11 +29,11 @@ class _Index(Struct):
     """The links of an evaluation, a batch, a split or a note."""
 
     env_id: EnvId | None = None
-    bundle_id: str | None = None
+    bundle_id: BundleId | None = None
     episode_id: EpisodeId | None = None
     episodes: list[_Entry] = []
     candidates: list[_Candidate] = []
-    task_ids: list[str] = []
+    task_ids: list[TaskId] = []
     files: dict[str, BlobId] = {}
 
 
@@ -40,12 +42,17 @@ def as_root(oid: str) -> str:
     return _INDEX + oid if ids.kind_of(oid) == ids.BLOB else oid
 
 
+def id_of(node: str) -> str:
+    return node.removeprefix(_INDEX).removeprefix(_ALONE)
+
+
+def is_leaf(node: str) -> bool:
+    return node.startswith("sha256:")
+
+
 def links(objects: Objects, node: str) -> list[str]:
     """Return the ids that an object points to."""
-    found = [link for link in _links(objects, node) if link is not None]
-    if not all(isinstance(link, str) for link in found):
-        raise Refusal("DOCUMENT_MALFORMED", f"{node} has a link that is no id", "get a good copy")
-    return found
+    return [link for link in _links(objects, node) if link is not None]
 
 
 def closure(
@@ -64,13 +71,13 @@ def closure(
     seen, yielded = set(pending), set()
     while pending:
         node = pending.pop()
-        oid = node.removeprefix(_INDEX)
+        oid = id_of(node)
         if stop(oid):
             continue
         if oid not in yielded:
             yielded.add(oid)
             yield oid
-        if node.startswith("sha256:"):
+        if is_leaf(node):
             continue
         try:
             fresh = [link for link in dict.fromkeys(links(objects, node)) if link not in seen]
@@ -87,12 +94,16 @@ def _links(objects: Objects, node: str) -> Iterator[str | None]:
     if node.startswith(_INDEX):
         yield from _index_links(objects, node.removeprefix(_INDEX))
         return
+    if node.startswith(_ALONE):
+        objects.document(id_of(node))
+        return
     match ids.kind_of(node):
         case "snap":
             yield from load(objects, node, Snapshot).files.values()
         case "task":
             task = load(objects, node, documents.TaskSpec)
-            yield from (task.reward_id, task.subject.get("snapshot_id"), task.lock)
+            yield from (task.reward_id, task.lock)
+            yield convert(task.subject, documents.TreeReference, node).snapshot_id
             yield task.hidden.snapshot_id if task.hidden else None
         case "patch":
             patch = load(objects, node, documents.Patch)
@@ -128,7 +139,7 @@ def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
         if refusal.code in ("DOCUMENT_MALFORMED", "OBJECT_TOO_LARGE"):
             return  # Any blob may stand behind a ref.
         raise
-    yield from (index.env_id, index.bundle_id, index.episode_id)
+    yield from (index.env_id and _ALONE + index.env_id, index.bundle_id, index.episode_id)
     for entry in index.episodes:
         yield from (entry.task_id, entry.episode_id)
     for candidate in index.candidates:

@@ -11,11 +11,13 @@ from msgspec import Struct, to_builtins
 from traaviis.objects import files, ids
 from traaviis.objects.canonical import canonical, parse
 from traaviis.objects.documents import convert
+from traaviis.objects.links import as_root, closure
 from traaviis.objects.refusal import Disagreement, Refusal
-from traaviis.objects.store import MAX_DOCUMENT_BYTES, Batch, Objects
+from traaviis.objects.store import Batch, Objects
 
 MAGIC = b"TRVSPACK1\n"
 
+MAX_DOCUMENT_BYTES = 64 << 20
 MAX_OBJECTS = 20_000_000
 # What a pack may unpack to: this allowance, and so much more for each byte of the file.
 EXPANSION_ALLOWANCE = 64 << 20
@@ -40,6 +42,16 @@ class Contents(Struct, forbid_unknown_fields=True):
 
     roots: list[str] = []
     refs: dict[str, PackedRef] = {}
+
+    def names_only_ids(self) -> bool:
+        return all(map(ids.is_id, (*self.roots, *self._held())))
+
+    def _held(self) -> list[str]:
+        return [oid for ref in self.refs.values() for oid in (ref.target, *ref.notes.values())]
+
+    def nodes(self) -> list[str]:
+        """Return where its closure starts."""
+        return [*self.roots, *map(as_root, self._held())]
 
 
 class _Header(Contents, forbid_unknown_fields=True):
@@ -82,12 +94,18 @@ class _Checksummed:
 def write_pack(objects: Objects, oids: Iterable[str], contents: Contents, file: BinaryIO) -> None:
     """Write the objects in the order given. Equal input gives equal bytes."""
     sizes = {oid: objects.size(oid) for oid in oids}
+    for oid, size in sizes.items():
+        if size > MAX_DOCUMENT_BYTES and ids.kind_of(oid) != ids.BLOB:
+            cause = f"{oid} is over the {MAX_DOCUMENT_BYTES} bytes that a packed document may have"
+            raise Refusal("PACK_LIMIT", cause, "split the environment in two")
     header = canonical(
         to_builtins(_Header(contents.roots, contents.refs, len(sizes), sum(sizes.values())))
     )
     output = _Checksummed(file)
     output.write(MAGIC)
-    parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=_WINDOW_LOG)
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        3, source_size=sum(sizes.values()) + 1, window_log=_WINDOW_LOG
+    )
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     unpacked = 0
     for piece in _pieces(objects, header, sizes):
@@ -125,6 +143,23 @@ def read_pack(file: BinaryIO, batch: Batch, source: object) -> tuple[Contents, l
     return Contents(header.roots, header.refs), arrived
 
 
+def require_whole(objects: Objects, contents: Contents, held: list[str], source: object) -> None:
+    """Refuse a pack that is not exactly the closure of what it names."""
+    unreached = set(held)
+    try:
+        for oid in closure(objects, contents.nodes()):
+            unreached.remove(oid)
+    except KeyError as lacking:
+        fault = f"it lacks {lacking.args[0]}"
+    except Refusal as refusal:
+        fault = refusal.cause
+    else:
+        if not unreached:
+            return
+        fault = f"nothing in it refers to {min(unreached)}"
+    raise Disagreement("PACK_INCOMPLETE", f"{source}: {fault}", "get a good copy")
+
+
 class _Reader:
     def __init__(self, file: BinaryIO, source: object) -> None:
         self._source = source
@@ -152,6 +187,8 @@ class _Reader:
         except Refusal as refusal:
             raise self.damaged(refusal.cause) from refusal
         self._limit(header.objects, MAX_OBJECTS, "an object count")
+        if not header.names_only_ids():
+            raise self.damaged("its header names something that is no id")
         return header
 
     def next_object(self, batch: Batch) -> str:
@@ -163,7 +200,11 @@ class _Reader:
         oid = ids.from_key(key)
         if (kind := ids.kind_of(oid)) != ids.BLOB:
             self._limit(size, MAX_DOCUMENT_BYTES, "a document size")
-        pieces = (self._take(min(files.CHUNK, size - done)) for done in range(0, size, files.CHUNK))
+        pieces: Iterator[bytes] = (
+            self._take(min(files.CHUNK, size - done)) for done in range(0, size, files.CHUNK)
+        )
+        if kind != ids.BLOB:
+            pieces = iter([self._well_formed(kind, b"".join(pieces))])
         if batch.put_stream(pieces, kind) != oid:
             raise self.damaged(f"{oid} does not match its bytes")
         return oid
@@ -176,6 +217,12 @@ class _Reader:
 
     def damaged(self, how: str) -> Refusal:
         return Disagreement("PACK_CORRUPT", f"{self._source}: {how}", "get a good copy")
+
+    def _well_formed(self, kind: str, data: bytes) -> bytes:
+        try:
+            return ids.hashed_bytes(kind, parse(data, f"a `{kind}`"))
+        except Refusal as refusal:
+            raise self.damaged(refusal.cause) from refusal
 
     def _take(self, size: int) -> bytes:
         self._unpacked += size

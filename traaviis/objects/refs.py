@@ -98,7 +98,27 @@ def moves(
 ) -> list[tuple[bytes, Move]]:
     """Return the log, newest first, each move with a key to page on from."""
     rows = itertools.islice(tables.scan_backward("log", before), limit)
-    return [(key, Move(*json.loads(value))) for key, value in rows]
+    return [(key, _move(value)) for key, value in rows]
+
+
+def roots(store: Store) -> list[tuple[str, str]]:
+    """Return each ref with each id that it keeps: its target, its past targets and its notes."""
+
+    def read_all(tables: Tables) -> list[tuple[str, str]]:
+        rows = (*tables.scan("refs"), *tables.scan("notes"))
+        kept = [(_text(key).partition("\0")[0], _text(oid)) for key, oid in rows]
+        return kept + [(move.ref, move.new) for _, move in moves(tables)]
+
+    return store.database.read(read_all)
+
+
+def forget_moves(tables: Tables) -> None:
+    """Leave in the log only that each ref was made, and as if with its present target."""
+    for key, logged in moves(tables):
+        if logged.old is None and (present := target(tables, logged.ref)):
+            tables.put("log", key, canonical(logged._replace(new=present)))
+        else:
+            tables.delete("log", key)
 
 
 def attach(batch: Batch, ref: str, label: str, oid: str | None, about: str | None = None) -> None:
@@ -147,14 +167,20 @@ def _delete(tables: Tables, ref: str) -> None:
     tables.delete("refs", ref.encode())
     spelled = canonical(ref)
     logged = [
-        key
-        for key, value in tables.scan("log")
-        if spelled in value and Move(*json.loads(value)).ref == ref
+        key for key, value in tables.scan("log") if spelled in value and _move(value).ref == ref
     ]
     for key in logged:
         tables.delete("log", key)
     for key, _ in list(tables.scan("notes", _note_key(ref, ""))):
         tables.delete("notes", key)
+
+
+def _move(value: bytes) -> Move:
+    try:
+        return Move(*json.loads(value))
+    except (ValueError, TypeError):
+        # `fsck` reports it, as a ref that holds no id.
+        return Move(0, "(the log)", "", "")
 
 
 def _note_key(ref: str, label: str) -> bytes:

@@ -7,11 +7,12 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
 from traaviis.objects import files, ids, layout, records
-from traaviis.objects.canonical import Document, canonical
+from traaviis.objects.canonical import Document, canonical, require_modest
 from traaviis.objects.database import Database, Tables
 from traaviis.objects.refusal import Refusal
 
@@ -60,7 +61,8 @@ class Objects(ABC):
     def document(self, oid: str) -> Document:
         """Return a document, or a blob that holds a JSON object, without its id field."""
         try:
-            document = json.loads(self.read(oid))
+            require_modest(data := self.read(oid))
+            document = json.loads(data)
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict):
@@ -87,6 +89,7 @@ class Store(Objects):
         """Open the store at `path`, by default `TRVS_DIR` or the nearest `.trvs` upward."""
         folder = (Path(path) if path else layout.locate()).resolve()
         super().__init__(folder, folder / "objects")
+        layout.require_local(self.path)
         if not layout.exists(self.path):
             if not create:
                 raise Refusal(
@@ -136,11 +139,13 @@ class Store(Objects):
 
     def recall(self, key: bytes) -> bytes | None:
         """Return a remembered result. Results can always be worked out again."""
-        return self.database.read(lambda tables: tables.get("memo", key))
+        row = self.database.read(lambda tables: tables.get("memo", key)) or b""
+        return row[32:] if row[:32] == sha256(key + row[32:]).digest() else None
 
     def remember(self, key: bytes, value: bytes) -> None:
         if self.handle.writable:
-            self.database.write(lambda tables: tables.put("memo", key, value))
+            row = sha256(key + value).digest() + value
+            self.database.write(lambda tables: tables.put("memo", key, row))
 
     def close(self) -> None:
         if not self._closed:
@@ -190,7 +195,7 @@ class Batch(Objects):
     def put(self, data: bytes, kind: str = ids.BLOB) -> str:
         oid = ids.object_id(data, kind)
         if len(data) > records.INLINE_LIMIT:
-            return oid if self._has_intact(oid) else self._put_large([data], kind)
+            return oid if self.has_intact(oid) else self._put_large([data], kind)
         self._fresh[oid] = data
         self._fresh_bytes += len(data) + _ROW_BYTES
         if self._fresh_bytes > _HAND_OVER_BYTES:
@@ -234,7 +239,7 @@ class Batch(Objects):
         elif self._helper:
             self._helper.join()
 
-    def _has_intact(self, oid: str) -> bool:
+    def has_intact(self, oid: str) -> bool:
         record = self.record(oid)
         return record is not None and records.is_intact(self.large_objects, oid, record)
 
@@ -242,7 +247,7 @@ class Batch(Objects):
         temporary = self.path / "tmp" / os.urandom(8).hex()
         try:
             oid, record = records.encode_to_file(pieces, kind, temporary)
-            if not self._has_intact(oid):
+            if not self.has_intact(oid):
                 publish = files.publish if self.store.durable else os.replace
                 publish(temporary, records.file_of(self.large_objects, oid))
                 self._records[oid] = record

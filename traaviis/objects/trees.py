@@ -4,6 +4,7 @@ import bisect
 import codecs
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,8 @@ from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects
 
 LINK = "120000"
+
+MAX_REPEATED_BYTES = 4 << 30
 
 Changes = Mapping[str, Change | None]
 
@@ -52,6 +55,29 @@ class Snapshot(Struct, dict=True):
         start, end = (bisect.bisect_left(self.paths, folder + mark) for mark in "/0")
         return self.paths[start:end]
 
+    def in_the_way(self, path: str) -> list[str]:
+        """Return the paths that cannot stay if a file is put at `path`."""
+        return [*(parent for parent in paths.parents(path) if parent in self), *self.below(path)]
+
+    def edits(self, changes: Changes) -> tuple[dict[str, Change], list[str]]:
+        """Return the files to write for a change, and the files or whole folders to erase."""
+        written = {path: change for path, change in changes.items() if change}
+        deleted = {path for path, change in changes.items() if change is None}
+        deleted.update(blocker for path in written for blocker in self.in_the_way(path))
+        stays = {parent: True for path in written for parent in paths.parents(path)}
+        erased = set()
+        for path in deleted:
+            # An empty folder would still import as a package, so it goes with its last file.
+            topmost = path
+            for parent in paths.parents(path):
+                if parent not in stays:
+                    stays[parent] = not deleted.issuperset(self.below(parent))
+                if stays[parent]:
+                    break
+                topmost = parent
+            erased.add(topmost)
+        return written, sorted(erased)
+
     def content(self, objects: Objects, path: str) -> bytes:
         """Return a file's bytes, or a link's target."""
         if path in self.symlinks:
@@ -70,7 +96,12 @@ class Snapshot(Struct, dict=True):
                     f"{source}: {path!r} is a broken link, or both a file and a folder",
                     "get a good copy",
                 )
-        if self.files.keys() & self.symlinks.keys() or self.files.keys() != self.file_modes.keys():
+        blobs = (blob for blob in self.files.values() if ids.kind_of(blob) != ids.BLOB)
+        if (
+            any(blobs)
+            or self.files.keys() & self.symlinks.keys()
+            or self.files.keys() != self.file_modes.keys()
+        ):
             raise Refusal(
                 "DOCUMENT_MALFORMED", f"{source}: files, modes and links disagree", "pack it again"
             )
@@ -176,9 +207,21 @@ def write_file(place: str, pieces: Iterable[bytes], mode: str, mtime: int | None
         os.utime(place, (mtime, mtime), follow_symlinks=False)
 
 
+def require_room(objects: Objects, blobs: Iterable[str]) -> None:
+    """Refuse a small document that would fill a disk by naming one blob over and over."""
+    repeats = Counter(blobs).items()
+    if sum(objects.size(blob) * (n - 1) for blob, n in repeats if n > 1) > MAX_REPEATED_BYTES:
+        raise Refusal(
+            "TREE_TOO_LARGE",
+            f"the tree holds over {MAX_REPEATED_BYTES >> 30} GiB of copies of its own files",
+            "exclude the copies, or make them links",
+        )
+
+
 def write_tree(objects: Objects, tree: Snapshot, root: Path, mtime: int | None = None) -> None:
     """Write a snapshot into an empty folder."""
     tree.check("the snapshot")
+    require_room(objects, tree.files.values())
     for folder in sorted(tree.folders()):
         os.mkdir(f"{root}/{folder}")
     for path, blob in tree.files.items():

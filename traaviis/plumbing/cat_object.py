@@ -1,6 +1,8 @@
 """`cat-object`: an object's bytes, checked against its id."""
 
+import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -29,11 +31,13 @@ def _requests() -> Iterator[list[str]]:
 
 def _serve_batch(store: Store) -> bool:
     """Answer each name on standard input, and say whether all were found."""
-    all_found = True
+    all_found, is_id = True, re.compile(ids.ID_PATTERN).fullmatch
+    output = io.BufferedWriter(io.FileIO(sys.stdout.fileno(), "w", closefd=False), 1 << 16)
+    write = output.write
     for names in _requests():
         for name in filter(None, map(str.strip, names)):
             try:
-                oid = name if ids.is_id(name) else rev_parse(store, name)
+                oid = name if is_id(name) else rev_parse(store, name)
                 size, pieces = store.open(oid)
             except Refusal as refusal:
                 if refusal.code not in ("OBJECT_MISSING", "NAME_UNKNOWN", "NAME_AMBIGUOUS"):
@@ -42,9 +46,9 @@ def _serve_batch(store: Store) -> bool:
                 all_found = False
                 continue
             write(b"%s %d\n" % (oid.encode(), size))
-            sys.stdout.buffer.writelines(pieces)
+            output.writelines(pieces)
             write(b"\n")
-        sys.stdout.flush()
+        output.flush()
     return all_found
 
 

@@ -1,5 +1,6 @@
 """`open-environment`: from a name, an id or a package to an environment in the store."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterable
@@ -73,10 +74,10 @@ def is_package(place: str | Path) -> bool:
 
 
 def open_environment(store: Store, name: str | Path) -> Environment:
-    """Find an environment. A package is checked, byte for byte, and taken into the store."""
-    if is_package(name):
+    """Find an environment. A package or its archive is checked, and taken into the store."""
+    if is_package(name) or os.path.isfile(name):
         with store.batch() as batch:
-            _, bundle_id = admit_package(Folder.read(batch, Path(name)))
+            _, bundle_id = admit_package(Folder.open(batch, Path(name)))
             environment = of_bundle(batch, bundle_id, Path(name).resolve())
             adopt(batch, environment)
         return environment
@@ -86,7 +87,8 @@ def open_environment(store: Store, name: str | Path) -> Environment:
     except Refusal as refusal:
         if refusal.code != "NAME_UNKNOWN":
             raise
-        raise missing_environment(name) from refusal
+        packed = (ref.removeprefix("envs/") for ref in refs.listing(store, "envs/"))
+        raise missing_environment(name, ", ".join(itertools.islice(packed, 10))) from refusal
     if ids.kind_of(env_id) == "bundle":
         return of_bundle(store, env_id)
     holders = [text, f"envs/{text}", *(ref for ref, _ in refs.notes_about(store, env_id))]
@@ -95,11 +97,12 @@ def open_environment(store: Store, name: str | Path) -> Environment:
     return Environment(env_id, load(store, env_id, Manifest), labels)
 
 
-def missing_environment(name: str | Path) -> Refusal:
+def missing_environment(name: str | Path, known: str = "") -> Refusal:
     unpacked = os.path.isfile(Path(name, "env.toml"))
     return Refusal(
         "ENV_MISSING",
-        f"{name} is neither a package nor the name of a packed environment",
+        f"{name} is neither a package nor the name of a packed environment"
+        + (f" (here: {known})" if known else ""),
         f"run `trvs pack {name}`, then use the name that it prints"
         if unpacked
         else "`trvs show-ref envs/` lists the names; `trvs pack DIR` adds one",

@@ -40,7 +40,6 @@ class Header(Struct, kw_only=True):
     # The environment's name, or the task's.
     label: str
     env_id: str | None = None
-    bundle_id: str | None = None
     split: str | None = None
     substrate_profile: str = REPOSITORY
     subject: Document | None = None
@@ -93,7 +92,7 @@ class Record(Struct, kw_only=True):
     rescored_from: Document | None = None
     files: dict[str, str] = {}
     seconds: dict[str, float] = {}
-    usage: dict[str, float] = {}
+    usage: dict[str, int | float] = {}
 
     @classmethod
     def of(cls, slot: Slot, episode: Episode) -> "Record":

@@ -94,7 +94,8 @@ def batch(
                     (folder / EVALUATION).rename(folder.parent / EVALUATION)
                 evaluations[key] = evaluation.index
             write = _writer(tree)
-            index = _index(harness, environment, split, evaluations, write)
+            with Harness(store, harness.sandbox.confinement, harness.jobs, replaying=True) as judge:
+                index = batch_index(Replayer(judge), evaluations, write)
             write("batch.json", index)
         except KeyboardInterrupt:
             raise stopped("every finished episode", name) from None
@@ -132,31 +133,22 @@ def _begin(store: Store, ref: str, header: Header, resume: bool) -> Header:
     return header
 
 
-def _index(
-    harness: Harness,
-    environment: Environment,
-    split: str,
-    evaluations: Mapping[str, Document],
-    write: Writer,
-) -> Document:
+def batch_index(replayer: Replayer, evaluations: Mapping[str, Document], write: Writer) -> Document:
+    """Compare every pair of finished evaluations on every task, and describe the whole."""
+    first = next(iter(evaluations.values()))
     cells = {
-        task_id: {key: index["episodes"][row] for key, index in evaluations.items()}
-        for row, task_id in enumerate(environment.tasks(split))
+        entry["task_id"]: {key: index["episodes"][row] for key, index in evaluations.items()}
+        for row, entry in enumerate(first["episodes"])
     }
     entries = [entry for row in cells.values() for entry in row.values()]
-    confinement = harness.sandbox.confinement
-    with Harness(harness.store, confinement, harness.jobs, replaying=True) as replaying:
-        replayer = Replayer(replaying)
-        paired = [entry["episode_id"] for entry in entries if len(evaluations) > 1]
-        replays = replaying.each(replayer.replay, dict.fromkeys(filter(None, paired)))
-        tasks = [_compare_task(replayer, task_id, row, write) for task_id, row in cells.items()]
+    paired = [entry["episode_id"] for entry in entries if len(evaluations) > 1]
+    replays = replayer.harness.each(replayer.replay, dict.fromkeys(filter(None, paired)))
+    tasks = [_compare_task(replayer, task_id, row, write) for task_id, row in cells.items()]
     scored = sum(entry["reward"] is not None for entry in entries)
     replayed = {name for replay in replays for name in replay.replayed}
     return {
         "batch_version": "traaviis.serial-batch.v1",
-        "substrate_profile": environment.manifest.substrate_profile,
-        "env_id": environment.id,
-        "split": split,
+        **{key: first[key] for key in ("substrate_profile", "env_id", "split")},
         "task_ids": list(cells),
         "candidate_order": list(evaluations),
         "candidates": [
@@ -179,7 +171,7 @@ def _index(
             "refusal_count": sum(len(task["refusals"]) for task in tasks),
         },
         "summary": {"ranking": comparison.ranking(evaluations)},
-        "runtime_context": replaying.registry.runtime_context(replayed),
+        "runtime_context": replayer.harness.registry.runtime_context(replayed),
     }
 
 

@@ -122,9 +122,7 @@ def _print_evaluations(report: Document, left: str, right: str) -> None:
         say(f"{name}: {'; '.join(lines)}" if lines else name)
     paired = report["paired"]
     tally = ", ".join(f"{outcome} {paired[outcome]}" for outcome in ("wins", "losses", "ties"))
-    say(
-        f"\n{right} against {left}: {tally}"
-    )
+    say(f"\n{right} against {left}: {tally}")
     say(paired_sentence(paired))
     say(verdict(paired, left, right), bold=True)
     for title in ("flipped", "unmatched"):

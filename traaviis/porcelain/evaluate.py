@@ -87,7 +87,6 @@ def header_of(
     return Header(
         label=environment.name,
         env_id=environment.id,
-        bundle_id=environment.labels.bundle_id,
         split=split,
         substrate_profile=environment.manifest.substrate_profile,
         subject={"snapshot_id": subject["snapshot_id"]} if "snapshot_id" in subject else subject,

@@ -114,7 +114,6 @@ def _move_to(header: Header, corrected: Environment, tasks: Mapping[str, str]) -
     header.label = corrected.name if splits else header.label
     header.split = header.split if header.split in splits else next(iter(splits), None)
     header.env_id = corrected.id if splits else None
-    header.bundle_id = corrected.labels.bundle_id if splits else None
     header.task_ids = []
 
 
@@ -122,6 +121,9 @@ def _rebind(batch: Batch, header: Header, tasks: dict[str, str], reward: Path) -
     """Bind the tasks, and all others of their environment, to another reward."""
     binding = read_reward_file(reward, batch)
     manifest = load(batch, header.env_id, Manifest) if header.env_id else None
+    if manifest and not all(batch.has(member.task_id) for member in manifest.tasks):
+        # Results travel without the other splits, so the whole environment cannot be derived.
+        manifest = header.env_id = header.split = None
     every = [member.task_id for member in manifest.tasks] if manifest else tasks.values()
     moved = {task: batch.put_document("task", batch.document(task) | binding) for task in every}
     if len(set(moved.values())) < len(moved):
@@ -135,7 +137,6 @@ def _rebind(batch: Batch, header: Header, tasks: dict[str, str], reward: Path) -
         specs = {task: load(batch, task, TaskSpec) for task in moved.values()}
         splits = {name: [moved[task] for task in each] for name, each in manifest.splits.items()}
         header.env_id = batch.put_document("env", packages.manifest(specs, splits))
-        header.bundle_id = None
 
 
 def _slot(task_id: str, record: Record) -> Slot:

@@ -28,6 +28,7 @@ from traaviis.report.summary import figure, sentences
 from traaviis.substrates import exports
 
 _MAX_ROWS = 30
+_MAX_COMMAND = 200
 _MAX_LOG_LINES = 60
 _COLORS = {"pass": "green", "fail": "red", "error": "red"}
 
@@ -85,6 +86,11 @@ def _episode(store: Store, episode_id: str) -> Document:
     }
 
 
+def _brief(argv: list[str]) -> str:
+    line = shlex.join(argv)
+    return line if len(line) <= _MAX_COMMAND else f"{line[:_MAX_COMMAND]}..."
+
+
 def _quote(title: str, text: str, limit: int | None) -> None:
     lines = text.rstrip().splitlines()
     if lines:
@@ -105,7 +111,7 @@ def _print_episode(shown: Document, limit: int | None) -> None:
     fields = {
         "task": f"{shown['name']} ({ids.short(receipt['task_id'])})",
         "reward": f"{figure(receipt['reward'])}, {receipt['status']}",
-        "agent": f"{shlex.join(shown['command'])[:200]}: {ending}" if facts else "not started",
+        "agent": f"{_brief(shown['command'])}: {ending}" if facts else "not started",
         "trespass": ", ".join(shown["violations"][:limit]),
         "set aside": ", ".join(facts.get("protected_paths_set_aside", ())[:limit]),
         "left out": ", ".join(facts.get("files_left_out", ())),
@@ -178,7 +184,7 @@ def _print_run(shown: Document, limit: int | None) -> None:
     of = "/".join(filter(None, (shown["environment"], shown["split"])))
     say(f"{shown['kind']} {shown['name']}, of {of}, started {shown['started']}", bold=True)
     if shown["agent"]:
-        say(f"agent: {shlex.join(shown['agent'])[:200]}")
+        say(f"agent: {_brief(shown['agent'])}")
     if shown["rescored_from"]:
         say(f"rescored from {shown['rescored_from']}")
     if shown["summary"] is None:

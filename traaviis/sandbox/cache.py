@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from blake3 import blake3
@@ -38,7 +38,7 @@ class Cache:
 
     def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
         """Return the folder for `key`, calling `build` to fill one unless a sound one exists."""
-        folder = self.root / "entries" / f"{kind}-{_digest(key)}"
+        folder = self._folder(kind, key)
         lock = self._lock(folder.name, fcntl.LOCK_SH)
         try:
             size = _sound_size(folder)
@@ -60,13 +60,27 @@ class Cache:
         return fact
 
     def forget(self, kind: str, key: object) -> None:
-        (self.root / "entries" / f"{kind}-{_digest(key)}" / "seal").unlink(missing_ok=True)
+        (self._folder(kind, key) / "seal").unlink(missing_ok=True)
+
+    def expire(self, kind: str, key: object) -> None:
+        """Make an entry the first that `trim` drops."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._folder(kind, key) / "seal", (0, 0))
+
+    def has(self, kind: str, key: object) -> bool:
+        return (self._folder(kind, key) / "seal").exists()
+
+    def peek(self, kind: str, name: str) -> Iterator[bytes]:
+        """Yield one file of each entry of a kind. They are not checked, so they are only hints."""
+        for file in (self.root / "entries").glob(f"{kind}-*/content/{name}"):
+            with contextlib.suppress(OSError):
+                yield file.read_bytes()
 
     def scratch(self) -> Scratch:
         (self.root / "scratch").mkdir(parents=True, exist_ok=True)
         return Scratch(self.root / "scratch")
 
-    def trim(self, limit: int) -> int:
+    def trim(self, limit: int, unused_since: float = 0) -> int:
         """Drop the least recently used entries that are not in use. Return the bytes freed."""
         held = []
         for folder in (self.root / "entries").glob("*"):
@@ -77,7 +91,7 @@ class Cache:
                 held.append((0.0, 0, folder))
         excess, freed = sum(size for _, size, _ in held) - limit, 0
         for used, size, folder in sorted(held):
-            if used and freed >= excess:
+            if used > unused_since and freed >= excess:
                 break
             with contextlib.suppress(BlockingIOError):
                 lock = self._lock(folder.name, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -88,6 +102,9 @@ class Cache:
                 finally:
                     os.close(lock)
         return freed
+
+    def _folder(self, kind: str, key: object) -> Path:
+        return self.root / "entries" / f"{kind}-{_digest(key)}"
 
     def _build(self, folder: Path, build: Callable[[Path], None]) -> int:
         building = self._lock(f"{folder.name}.build", fcntl.LOCK_EX)
@@ -156,5 +173,9 @@ def _survey(root: Path) -> tuple[int, str]:
     for path, entry in files.walk(root):
         status = entry.stat(follow_symlinks=False)
         size += footprint(status.st_size)
+        # Git moves the times of the objects that it borrows, and checks their hashes itself.
+        if "history/.git/objects/" in path:
+            lines.append(f"{path}\0{status.st_size}")
+            continue
         lines.append(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
     return size, blake3(os.fsencode("\0".join(sorted(lines)))).hexdigest()

@@ -14,7 +14,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.scratch import Scratch
 from traaviis.sandbox import bubblewrap, unconfined
-from traaviis.sandbox.cache import Cache, Entry
+from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.launch import (
     HOME,
     SYSTEM_PATH,
@@ -27,7 +27,7 @@ from traaviis.sandbox.launch import (
 )
 from traaviis.sandbox.reaper import Reaper
 from traaviis.sandbox.supervise import Supervisor
-from traaviis.sandbox.workspace import Copy, Overlay, Workspace
+from traaviis.sandbox.workspace import Checkout, Copy, Overlay, Workspace
 
 BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": HOME, "LANG": "C.UTF-8", "TZ": "UTC"}
 
@@ -101,7 +101,7 @@ class Sandbox:
             files.remove(folder)
 
     @contextlib.contextmanager
-    def workspace(self, checkout: Entry) -> Iterator[Workspace]:
+    def workspace(self, checkout: Checkout) -> Iterator[Workspace]:
         """Lend a workspace that holds exactly the checkout."""
         if self.overlays:
             overlay = Overlay(checkout, self._new_name(self._quick))
@@ -146,7 +146,7 @@ class Sandbox:
     def _new_name(self, parent: Path) -> Path:
         return parent / str(next(self._names))
 
-    def _idle_copy(self, checkout: Entry) -> Copy | None:
+    def _idle_copy(self, checkout: Checkout) -> Copy | None:
         with self._guard:
             copy = next((idle for idle in self._idle_copies if idle.checkout is checkout), None)
             if copy is None:
@@ -191,7 +191,7 @@ class Sandbox:
 
     def _overlay_works(self, parent: Path) -> bool:
         lower = self.cache.entry("probe", 1, lambda root: (root / "folder").mkdir())
-        overlay = Overlay(lower, self._new_name(parent))
+        overlay = Overlay(Checkout([lower.path], [lower]), self._new_name(parent))
         try:
             self._probe(overlay)
             return overlay.touched(lambda path: False).cleared == ["folder"]

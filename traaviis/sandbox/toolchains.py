@@ -8,7 +8,7 @@ from pathlib import Path
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import load
-from traaviis.objects.store import Objects
+from traaviis.objects.store import Objects, Store
 from traaviis.sandbox.cache import Entry
 from traaviis.sandbox.launch import SYSTEM_PATH, Launch, Mount
 from traaviis.sandbox.programs import Program, find_program
@@ -36,13 +36,13 @@ class Toolchain:
 
 
 def assemble(
-    sandbox: Sandbox, objects: Objects, lock_id: str | None, tools: Sequence[str]
+    sandbox: Sandbox, store: Store, lock_id: str | None, tools: Sequence[str]
 ) -> Toolchain:
     """Resolve logical tools: among the locked packages if they have one, else on the host."""
     toolchain = Toolchain()
     if lock_id:
         interpreter = Interpreter.named(tools)
-        toolchain.packages = _install(Wheelhouse(sandbox, interpreter), objects, lock_id)
+        toolchain.packages = _install(Wheelhouse(sandbox, interpreter, store), store, lock_id)
         toolchain.mounts += [Mount(str(toolchain.packages.path), TOOLCHAIN)]
         toolchain.mounts += interpreter.program.all_mounts
         toolchain.folders.append(f"{TOOLCHAIN}/bin")

@@ -1,9 +1,10 @@
 """From a lock to wheels: the host downloads by hash, and anything that builds is sandboxed."""
 
+import contextlib
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, to_builtins
 
+from traaviis.objects import refs, trees
 from traaviis.objects.documents import BlobId
 from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
 from traaviis.sandbox.cache import Entry
 from traaviis.sandbox.index import Index, toolchain_unavailable
 from traaviis.sandbox.launch import Launch, Limits, Mount
@@ -20,6 +23,9 @@ from traaviis.sandbox.programs import Program, find_program
 from traaviis.sandbox.sandbox import Sandbox
 
 WHEELS = "/wheels"
+
+# The notes under which a ref carries locked files, each by its name.
+CARRIED_NOTES = "wheels/"
 
 _BUILD_LIMITS = Limits(memory=16 << 30, processes=4096, disk=32 << 30)
 
@@ -73,7 +79,11 @@ class Interpreter:
 
 
 class Wheelhouse:
-    def __init__(self, sandbox: Sandbox, interpreter: Interpreter) -> None:
+    def __init__(
+        self, sandbox: Sandbox, interpreter: Interpreter, store: Store | None = None
+    ) -> None:
+        """Files that an archive brought into `store` are used before any index."""
+        self._store = store
         self.sandbox = sandbox
         self.interpreter = interpreter
         self.index = Index()
@@ -88,11 +98,38 @@ class Wheelhouse:
         """Return a folder with the package's one file that suits this machine best."""
         version = self.interpreter.version
         key = [package.pin, package.hashes, version, platform.machine()]
-        return self.sandbox.cache.entry(
-            "download",
-            key,
-            lambda folder: self.index.download(package.pin, version, package.hashes, folder),
-        )
+
+        def fetch(folder: Path) -> None:
+            if self._store and (carried := self._carried(self._store, package)):
+                trees.write_file(f"{folder}/{carried[0]}", self._store.stream(carried[1]), "0644")
+            else:
+                self.index.download(package.pin, version, package.hashes, folder)
+
+        return self.sandbox.cache.entry("download", key, fetch)
+
+    def downloads(self, packages: Sequence[LockedPackage]) -> Iterator[Entry]:
+        """Yield all that installing the packages here would download, for building too."""
+        for package in filter(self.interpreter.needs, packages):
+            yield self.download(package)
+            yield from self.downloads(package.build or ())
+
+    def _carried(self, store: Store, package: LockedPackage) -> tuple[str, str] | None:
+        from packaging import tags, utils
+
+        version = self.interpreter.version
+        runnable = {*tags.cpython_tags(version), *tags.compatible_tags(version)}
+        for blob in package.hashes:
+            for _, label in refs.notes_about(store, blob):
+                name = os.path.basename(label)
+                with contextlib.suppress(ValueError):
+                    if name.endswith(".whl"):
+                        *named, _, built_for = utils.parse_wheel_filename(name)
+                        usable = not runnable.isdisjoint(built_for)
+                    else:
+                        named, usable = [*utils.parse_sdist_filename(name)], bool(package.build)
+                    if usable and named[0] == package.name and store.has(blob):
+                        return name, blob
+        return None
 
     def wheel(self, package: LockedPackage) -> Entry:
         """Return a folder with the package's wheel."""

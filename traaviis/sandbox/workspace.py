@@ -24,13 +24,23 @@ class Touched(NamedTuple):
     cleared: list[str]
 
 
+class Checkout(NamedTuple):
+    """A frozen tree, as folders that lie on one another, the lowest first."""
+
+    layers: list[Path]
+    entries: list[Entry]
+
+    def is_present(self) -> bool:
+        return all(entry.is_present() for entry in self.entries)
+
+
 class Workspace(ABC):
     root: Path
 
     # The room that the workspace takes before anything is done in it.
     spare = 0
 
-    def __init__(self, checkout: Entry) -> None:
+    def __init__(self, checkout: Checkout) -> None:
         self.checkout = checkout
 
     @abstractmethod
@@ -45,17 +55,11 @@ class Workspace(ABC):
     def touched(self, skip: Callable[[str], bool]) -> Touched:
         """List what was done, not looking inside the folders for which `skip` holds."""
 
-    def _write(self, objects: Objects, path: str, change: Change) -> None:
-        place = f"{self.root}/{path}"
-        if "/" in path:
-            os.makedirs(os.path.dirname(place), exist_ok=True)
-        trees.write_file(place, objects.stream(change.blob), change.mode)
-
 
 class Overlay(Workspace):
     """The checkout stays read-only below; all that is written lands in `root`."""
 
-    def __init__(self, checkout: Entry, folder: Path) -> None:
+    def __init__(self, checkout: Checkout, folder: Path) -> None:
         super().__init__(checkout)
         self.root = folder
         self._work = f"{folder}.work"
@@ -63,17 +67,12 @@ class Overlay(Workspace):
         os.mkdir(self._work)
 
     def mount_options(self, target: str) -> list[str]:
-        lower, upper = str(self.checkout.path), str(self.root)
-        return ["--overlay-src", lower, "--overlay", upper, self._work, target]
+        lower = (word for layer in self.checkout.layers for word in ("--overlay-src", str(layer)))
+        return [*lower, "--overlay", str(self.root), self._work, target]
 
     def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
-        for path, change in written.items():
-            self._write(objects, path, change)
-        for path in erased:
-            place = f"{self.root}/{path}"
-            os.makedirs(os.path.dirname(place), exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                os.mknod(place, stat.S_IFCHR, 0)  # A whiteout.
+        write_files(self.root, objects, written)
+        white_out(self.root, erased)
 
     def touched(self, skip: Callable[[str], bool]) -> Touched:
         found = Touched({}, [])
@@ -96,13 +95,15 @@ class Overlay(Workspace):
 class Copy(Workspace):
     """A full copy, which is reused by putting back only what changed."""
 
-    def __init__(self, checkout: Entry, folder: Path) -> None:
+    def __init__(self, checkout: Checkout, folder: Path) -> None:
         super().__init__(checkout)
         self.root = folder
-        self.spare = checkout.size
+        self.spare = sum(entry.size for entry in checkout.entries)
+        # Its layers hold different names, and no whiteouts.
+        self._layer_of = {name: layer for layer in checkout.layers for name in os.listdir(layer)}
         self._known: dict[str, tuple[int, ...]] = {}
         os.mkdir(folder)
-        self._restore(path for path, _ in files.walk(checkout.path))
+        self._restore(path for layer in checkout.layers for path, _ in files.walk(layer))
 
     def mount_options(self, target: str) -> list[str]:
         return ["--bind", str(self.root), target]
@@ -110,8 +111,7 @@ class Copy(Workspace):
     def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
         for path in (*erased, *written):
             files.remove(f"{self.root}/{path}")
-        for path, change in written.items():
-            self._write(objects, path, change)
+        write_files(self.root, objects, written)
 
     def touched(self, skip: Callable[[str], bool]) -> Touched:
         differing, gone = self._compare(skip)
@@ -143,12 +143,32 @@ class Copy(Workspace):
 
     def _restore(self, missing: Iterable[str]) -> None:
         for path in missing:
-            source, place = f"{self.checkout.path}/{path}", f"{self.root}/{path}"
+            source, place = (
+                f"{self._layer_of[path.partition('/')[0]]}/{path}",
+                f"{self.root}/{path}",
+            )
             if stat.S_ISDIR(os.lstat(source).st_mode):
                 os.mkdir(place)
             else:
                 shutil.copy2(source, place, follow_symlinks=False)
             self._known[path] = _state(os.lstat(place))
+
+
+def write_files(
+    root: Path, objects: Objects, written: Mapping[str, Change], mtime: int | None = None
+) -> None:
+    for path, change in written.items():
+        if "/" in path:
+            os.makedirs(os.path.dirname(f"{root}/{path}"), exist_ok=True)
+        trees.write_file(f"{root}/{path}", objects.stream(change.blob), change.mode, mtime)
+
+
+def white_out(layer: Path, erased: Iterable[str]) -> None:
+    """Hide paths of the layers below. What this layer has at a path hides it already."""
+    for path in erased:
+        os.makedirs(os.path.dirname(f"{layer}/{path}"), exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mknod(f"{layer}/{path}", stat.S_IFCHR, 0)
 
 
 def walk_left_behind(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from traaviis.objects import files, ids, paths, trees
-from traaviis.objects.canonical import Document, parse
+from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import (
     REPOSITORY,
     Bundle,
@@ -15,7 +15,9 @@ from traaviis.objects.documents import (
     Reward,
     TaskSpec,
     convert,
+    load,
 )
+from traaviis.objects.packfile import read_pack, require_whole
 from traaviis.objects.refusal import Disagreement, Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
@@ -58,6 +60,31 @@ class Folder:
             blob = batch.put_stream(trees.read_pieces(entry.path))
             members[paths.require_safe(path, root)] = Change(trees.file_mode(mode), blob)
         return cls(batch, members, root)
+
+    @classmethod
+    def open(cls, batch: Batch, place: Path) -> "Folder":
+        """Read a package's folder, or its archive."""
+        if place.is_dir():
+            return cls.read(batch, place)
+        with place.open("rb") as file:
+            contents, held = read_pack(file, batch, place)
+        if [ids.kind_of(root) for root in contents.roots] != ["bundle"]:
+            raise Refusal(
+                "ENV_MISSING",
+                f"{place} is not the archive of an environment",
+                "`trvs archive-bundle` makes one; `trvs unpack-objects` reads any other pack",
+            )
+        require_whole(batch, contents, held, place)
+        return cls.of_bundle(batch, contents.roots[0], place)
+
+    @classmethod
+    def of_bundle(cls, batch: Batch, bundle_id: str, source: object) -> "Folder":
+        members = {
+            paths.require_safe(member.path, source): Change(member.mode, member.blob)
+            for member in load(batch, bundle_id, Bundle).members
+        }
+        listing = pretty(ids.with_id(bundle_id, batch.document(bundle_id)))
+        return cls(batch, {**members, BUNDLE: Change("0644", batch.put(listing))}, source)
 
     def json(self, path: str) -> Document:
         member = self.members.get(paths.normalize(path, self.source))
@@ -153,13 +180,20 @@ def admit_package(folder: Folder) -> tuple[str, str]:
     for snapshot_id, role in sorted(needed_trees):
         folder.admit_tree(snapshot_id, *packages.tree_places(manifest.subject, snapshot_id, role))
 
-    bundle = convert(folder.json(BUNDLE), Bundle, f"{folder.source}: {BUNDLE}", "ENV_MALFORMED")
-    _require_sorted((member.path for member in bundle.members), f"{folder.source}: {BUNDLE}")
-    bundle_id, _ = folder.admit("bundle", BUNDLE)
-    if bundle.env_id != env_id:
+    bundled_env_id, bundle_id = admit_members(folder)
+    if bundled_env_id != env_id:
         raise altered("REOPEN_ENV_ID", f"{folder.source}: {BUNDLE} is of another environment")
-    folder.require_exactly(bundle)
     return env_id, bundle_id
+
+
+def admit_members(folder: Folder) -> tuple[str, str]:
+    """Check that a package holds just what its bundle lists. Return its env id and bundle id."""
+    where = f"{folder.source}: {BUNDLE}"
+    bundle = convert(folder.json(BUNDLE), Bundle, where, "ENV_MALFORMED")
+    _require_sorted((member.path for member in bundle.members), where)
+    bundle_id, _ = folder.admit("bundle", BUNDLE)
+    folder.require_exactly(bundle)
+    return bundle.env_id, bundle_id
 
 
 def _check_task(

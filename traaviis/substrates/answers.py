@@ -10,8 +10,10 @@ from traaviis.objects.refusal import Refusal
 from traaviis.substrates.authoring import Revision, Source, read_source
 from traaviis.substrates.repository.freeze import git_folders
 
-# A folder that holds one of these is a store, a package or an exported episode.
-EVIDENCE_MARKS = frozenset({"data.mdb", "TRAAVIIS_BUNDLE.json", "episode-bundle.json"})
+# A folder that holds one of these is a store, a package, an exported episode or a remote.
+EVIDENCE_MARKS = frozenset(
+    {"data.mdb", "TRAAVIIS_BUNDLE.json", "episode-bundle.json", "trvs-remote.json"}
+)
 
 
 def answers_of(source: Source) -> list[Path]:

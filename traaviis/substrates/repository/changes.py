@@ -1,9 +1,9 @@
-"""Changes to a subject: reading one out of a workspace, and laying one into another."""
+"""Changes to a subject: reading one out of a workspace, and checking one from elsewhere."""
 
 import functools
 import os
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -149,6 +149,11 @@ def read_change(
 
 def misfit(objects: Objects, tree: Snapshot, changes: Changes) -> str | None:
     """Say why a change cannot be made to a tree, if it cannot."""
+    if (
+        len(changes) > 4 * MAX_FILES
+        or sum(objects.size(c.blob) for c in changes.values() if c) > 2 * MAX_BYTES
+    ):
+        return "the change is too large"
     for path, change in sorted(changes.items()):
         if not paths.is_safe(path):
             return f"{path[:200]!r} is not a safe path"
@@ -162,34 +167,3 @@ def misfit(objects: Objects, tree: Snapshot, changes: Changes) -> str | None:
         ):
             return f"{path} is a link with no valid target"
     return None
-
-
-def in_the_way(tree: Snapshot, path: str) -> list[str]:
-    """Return the tree's paths that cannot stay if a file is put at `path`."""
-    return [*(parent for parent in paths.parents(path) if parent in tree), *tree.below(path)]
-
-
-def lay(workspace: Workspace, objects: Objects, tree: Snapshot, changes: Changes) -> None:
-    """Make a fresh workspace hold the changed tree."""
-    written = {path: change for path, change in changes.items() if change}
-    deleted = {path for path, change in changes.items() if change is None}
-    deleted.update(blocker for path in written for blocker in in_the_way(tree, path))
-    workspace.lay(objects, written, _with_emptied_folders(tree, deleted, written))
-
-
-def _with_emptied_folders(
-    tree: Snapshot, deleted: set[str], written: Mapping[str, Change]
-) -> Iterable[str]:
-    """An empty folder would still import as a package, so it goes with its last file."""
-    stays = {parent: True for path in written for parent in paths.parents(path)}
-    erased = set()
-    for path in deleted:
-        topmost = path
-        for parent in paths.parents(path):
-            if parent not in stays:
-                stays[parent] = not deleted.issuperset(tree.below(parent))
-            if stays[parent]:
-                break
-            topmost = parent
-        erased.add(topmost)
-    return sorted(erased)

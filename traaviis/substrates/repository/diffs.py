@@ -58,7 +58,9 @@ def _file(path: str, old: _Side | None, new: _Side | None) -> str:
     if old_lines is None or new_lines is None:
         head += [f"index {_git_name(old)}..{_git_name(new)}", "GIT binary patch"]
         return "\n".join([*head, *_literal(after), "", ""])
-    old_name, new_name = (name if side else "/dev/null" for name, side in zip(names, (old, new), strict=True))
+    old_name, new_name = (
+        name if side else "/dev/null" for name, side in zip(names, (old, new), strict=True)
+    )
     lines = difflib.unified_diff(old_lines, new_lines, old_name, new_name)
     marked = (
         each if each[-1] == "\n" else f"{each}\n\\ No newline at end of file\n" for each in lines

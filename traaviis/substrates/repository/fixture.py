@@ -11,11 +11,11 @@ from traaviis.objects.documents import TreeReference, convert, load
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
-from traaviis.objects.trees import Snapshot
+from traaviis.objects.trees import Snapshot, require_room
 from traaviis.sandbox import checkouts, toolchains
-from traaviis.sandbox.cache import Entry
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import Toolchain
+from traaviis.sandbox.workspace import Checkout
 from traaviis.substrates.repository.changes import IgnoreRules
 from traaviis.substrates.repository.plan import Plan, read_plan
 from traaviis.substrates.repository.protection import Protection
@@ -32,7 +32,7 @@ class Fixtures:
         keep = 2 * jobs + 2
         self._fixtures: Once[Fixture] = Once(keep)
         self._trees: Once[tuple[Snapshot, IgnoreRules]] = Once(keep)
-        self._checkouts: Once[Entry] = Once(keep)
+        self._checkouts: Once[Checkout] = Once(keep)
         self._toolchains: Once[Toolchain] = Once(4 * keep)
 
     def of(self, task: Task) -> "Fixture":
@@ -45,11 +45,13 @@ class Fixtures:
 
         return self._trees.get(snapshot_id, read)
 
-    def checkout(self, snapshot_id: str, tree: Snapshot) -> Entry:
+    def checkout(self, snapshot_id: str, tree: Snapshot) -> Checkout:
         return self._checkouts.get(
             snapshot_id,
-            lambda: checkouts.checkout(self.sandbox.cache, self.store, snapshot_id, tree),
-            Entry.is_present,
+            lambda: checkouts.checkout(
+                self.sandbox.cache, self.store, snapshot_id, tree, layered=self.sandbox.overlays
+            ),
+            Checkout.is_present,
         )
 
     def toolchain(self, lock: str | None, tools: list[str]) -> Toolchain:
@@ -84,7 +86,7 @@ class Fixture:
                 self.plan_fault = refusal.cause
 
     @property
-    def checkout(self) -> Entry:
+    def checkout(self) -> Checkout:
         return self._shared.checkout(self.snapshot_id, self.tree)
 
     @property
@@ -107,6 +109,7 @@ class Fixture:
             if command.report and (report := command.in_tree(command.report)):
                 tree.files[report], tree.file_modes[report] = EMPTY_BLOB, "0644"
         tree.check("the hidden files")
+        require_room(self.store, tree.files.values())
         return tree
 
     @cached_property

@@ -16,7 +16,6 @@ from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Mount, Outcome
 from traaviis.sandbox.supervise import memory_file
 from traaviis.sandbox.workspace import Workspace
-from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.plan import Command, Plan
 
@@ -49,7 +48,7 @@ def run_plan(
         batch.put(target)
     laid = {**change, **{path: imposed.entry(path) for path in imposed.paths}}
     with fixture.sandbox.workspace(fixture.checkout) as workspace:
-        changes.lay(workspace, batch, fixture.tree, laid)
+        workspace.lay(batch, *fixture.tree.edits(laid))
         for command in plan.commands:
             try:
                 observation, log = _run(fixture, plan, command, workspace)

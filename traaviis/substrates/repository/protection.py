@@ -13,7 +13,7 @@ from traaviis.objects import paths, trees
 from traaviis.objects.documents import Change
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import Changes, Snapshot
-from traaviis.substrates.repository.changes import in_the_way, is_cache
+from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.plan import Command, Plan
 
 _TEST_FILE = re.compile(
@@ -98,12 +98,12 @@ class Protection:
         }
         for path in [path for path, change in kept.items() if change]:
             # A file cannot stand where a protected one needs a folder, or the other way round.
-            if any(other not in kept for other in in_the_way(self._tree, path)):
+            if any(other not in kept for other in self._tree.in_the_way(path)):
                 del kept[path]
         return kept, sorted(changes.keys() - kept.keys())
 
     def _protects(self, objects: Objects, path: str, change: Change | None) -> bool:
-        if path in self._imposed or in_the_way(self._imposed, path) or is_cache(path):
+        if path in self._imposed or self._imposed.in_the_way(path) or is_cache(path):
             return True
         if self._lifted(path):
             return False

@@ -1,0 +1,134 @@
+"""`fsck`: check hashes, form, refs and reachability, and name what each fault affects."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+import click
+
+from traaviis.objects import ids, links, records, refs
+from traaviis.objects.canonical import parse
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import json_option, print_json, say
+
+_MAX_LISTED = 8
+
+
+@dataclass
+class Fault:
+    code: str
+    # An object's id, or a ref.
+    subject: str
+    cause: str
+    # The refs and the episodes that reach it.
+    affects: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Health:
+    objects: int
+    unreachable: int
+    faults: list[Fault]
+
+
+def fsck(store: Store, *, quick: bool = False) -> Health:
+    """`quick` trusts an object whose BLAKE3 checksum holds, and decompresses only documents."""
+    faults: dict[str, Fault] = {}
+    # Refs first: all that they reach was written before them, whatever else is being written.
+    roots = refs.roots(store)
+    present = set(_check_objects(store, faults, quick))
+    survey = _Survey(store, present, faults)
+    for ref, oid in roots:
+        if not ids.is_id(oid):
+            faults[ref] = Fault("REF_CORRUPT", ref, f"{ref} does not hold an id", [ref])
+            continue
+        for subject in survey.faults_below(links.as_root(oid)):
+            if ref not in faults[subject].affects[-1:]:
+                faults[subject].affects.append(ref)
+    for fault in faults.values():
+        fault.affects = sorted(set(fault.affects), key=lambda name: (ids.is_id(name), name))
+    return Health(len(present), len(present - survey.reached), list(faults.values()))
+
+
+def _check_objects(store: Store, faults: dict[str, Fault], quick: bool) -> Iterator[str]:
+    for page in store.database.pages("objects"):
+        for key, record in page:
+            if len(key) != 33 or key[32] >= len(ids.KINDS):
+                faults[key.hex()] = Fault("OBJECT_CORRUPT", key.hex(), f"{key.hex()} is no key")
+                continue
+            yield (oid := ids.from_key(key))
+            try:
+                _check_object(store, oid, record, quick)
+            except Refusal as fault:
+                faults[oid] = Fault(fault.code, oid, fault.cause)
+
+
+def _check_object(store: Store, oid: str, record: bytes, quick: bool) -> None:
+    if quick:
+        if not records.is_intact(store.large_objects, oid, record):
+            raise records.corrupt(oid)
+        return
+    pieces = records.decode(store.large_objects, oid, record)
+    if (kind := ids.kind_of(oid)) == ids.BLOB:
+        for _ in pieces:
+            pass
+    elif ids.document_id(kind, parse(b"".join(pieces), oid, "DOCUMENT_MALFORMED")) != oid:
+        raise Refusal("DOCUMENT_MALFORMED", f"{oid} is not in canonical form", "")
+
+
+class _Survey:
+    def __init__(self, store: Store, present: set[str], faults: dict[str, Fault]) -> None:
+        self._store = store
+        self._present = present
+        self._faults = faults
+        self._below: dict[str, frozenset[str]] = {}
+        self.reached: set[str] = set()
+
+    def faults_below(self, node: str) -> frozenset[str]:
+        oid = links.id_of(node)
+        self.reached.add(oid)
+        if oid not in self._present:
+            self._faults.setdefault(oid, Fault("OBJECT_MISSING", oid, f"{oid} is missing"))
+        if oid in self._faults:
+            return frozenset([oid])
+        if links.is_leaf(node):
+            return frozenset()
+        if node not in self._below:
+            self._below[node] = self._follow(node, oid)
+        return self._below[node]
+
+    def _follow(self, node: str, oid: str) -> frozenset[str]:
+        try:
+            found = frozenset().union(*map(self.faults_below, links.links(self._store, node)))
+        except Refusal as fault:
+            self._faults[oid] = Fault(fault.code, oid, fault.cause)
+            return frozenset([oid])
+        for subject in found if ids.kind_of(oid) == "episode" else ():
+            self._faults[subject].affects.append(oid)
+        return found
+
+
+@click.command("fsck")
+@click.option("--quick", is_flag=True, help="Check BLAKE3 checksums in place of every hash.")
+@json_option
+def command(quick: bool, as_json: bool) -> int:
+    """Check every object and ref. Exits 1 if there is a fault.
+
+    \b
+    Example:
+      trvs fsck --quick
+    """
+    with Store() as store:
+        health = fsck(store, quick=quick)
+    if as_json:
+        print_json(asdict(health))
+        return int(bool(health.faults))
+    for fault in health.faults:
+        more = len(fault.affects) - _MAX_LISTED
+        listed = ", ".join([*fault.affects[:_MAX_LISTED], *([f"{more} more"] if more > 0 else [])])
+        say(f"[{fault.code}] {fault.cause}", color="red")
+        say(f"  affects {listed}" if listed else "  no ref reaches it, so `trvs gc` drops it")
+    say(f"{health.objects} objects, {health.unreachable} unreachable, {len(health.faults)} faults")
+    if health.faults:
+        say("next: pack, pull or unpack a good copy, which heals a damaged or missing object")
+    return int(bool(health.faults))

@@ -1,0 +1,118 @@
+"""`pull`: fetch published environments and results."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+from traaviis.objects import links
+from traaviis.objects.packfile import Contents, read_pack
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.scratch import Scratch
+from traaviis.objects.store import Batch, Store
+from traaviis.plumbing.console import json_option
+from traaviis.plumbing.remotes import TRANSFERS_AT_ONCE, Remote, Transfer, place_of_object
+from traaviis.plumbing.shipping import family, take_refs
+from traaviis.porcelain.push import report_transfer
+
+_OBJECTS_PER_COMMIT = 512
+
+
+def pull(
+    store: Store, source: str | Path, names: Sequence[str] = (), *, force: bool = False
+) -> Transfer:
+    """Fetch the objects that are missing or damaged here, and only then move the refs."""
+    transfer, contents = Transfer(), Contents()
+    with (
+        Scratch() as scratch,
+        store.batch() as batch,
+        ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool,
+    ):
+        remote = Remote(source, scratch.path)
+        listed = remote.names()
+        if listed is None:
+            raise Refusal(
+                "REMOTE_MISSING", f"nothing was pushed to {remote.shown}", "check the address"
+            )
+        for name in names or listed:
+            ref, published = _find(remote, name, listed)
+            transfer.names.append(ref)
+            own = (
+                each for each in published.refs if each == ref or each.startswith((*family(ref),))
+            )
+            contents.refs.update({each: published.refs[each] for each in own})
+
+        level, seen = contents.nodes(), set[str]()
+        while level := [node for node in dict.fromkeys(level) if node not in seen]:
+            seen.update(level)
+            needed = dict.fromkeys(map(links.id_of, level))
+            _fetch(
+                remote, pool, batch, [oid for oid in needed if not batch.has_intact(oid)], transfer
+            )
+            level = [
+                link
+                for node in level
+                if not links.is_leaf(node)
+                for link in links.links(batch, node)
+            ]
+        take_refs(batch, contents, remote.shown, force=force)
+    return transfer
+
+
+def _find(remote: Remote, name: str, listed: list[str]) -> tuple[str, Contents]:
+    spelled = (name, *(f"{namespace}/{name}" for namespace in ("envs", "evals", "batches")))
+    candidates = [ref for ref in spelled if ref in listed] or spelled
+    found = {ref: contents for ref in candidates if (contents := remote.published(ref))}
+    if len(found) != 1:
+        raise Refusal(
+            "NAME_AMBIGUOUS" if found else "NAME_UNKNOWN",
+            f"{name!r} names {' and '.join(found) or 'nothing'} in {remote.shown}",
+            f"it has {', '.join(listed[:20]) or 'no names yet'}",
+        )
+    return found.popitem()
+
+
+def _fetch(
+    remote: Remote, pool: ThreadPoolExecutor, batch: Batch, oids: list[str], transfer: Transfer
+) -> None:
+    for start in range(0, len(oids), _OBJECTS_PER_COMMIT):
+        wanted = oids[start : start + _OBJECTS_PER_COMMIT]
+        arriving = pool.map(remote.download, map(place_of_object, wanted))
+        for oid, file in zip(wanted, arriving, strict=True):
+            where = f"{remote.shown}/{place_of_object(oid)}"
+            hint = "delete that file if it is there, and push again from a sound store"
+            if file is None:
+                raise Refusal("REMOTE_CORRUPT", f"{where} is missing", hint)
+            with file.open("rb") as opened:
+                try:
+                    if read_pack(opened, batch, where)[1] != [oid]:
+                        raise Refusal("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
+                except Refusal as refusal:
+                    if refusal.code.startswith("PACK_"):
+                        raise Refusal("REMOTE_CORRUPT", refusal.cause, hint) from refusal
+                    raise
+                transfer.objects, transfer.bytes = (
+                    transfer.objects + 1,
+                    transfer.bytes + opened.tell(),
+                )
+            file.unlink()
+        # What has arrived stays, so that an interrupted pull goes on from here.
+        batch.commit()
+
+
+@click.command("pull")
+@click.argument("source", metavar="SRC")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--force", is_flag=True, help="Replace a name that means something else here.")
+@json_option
+def command(source: str, names: tuple[str, ...], force: bool, as_json: bool) -> None:
+    """Fetch names, by default all, from a folder, s3://BUCKET/PATH or a static web server.
+
+    \b
+    Example:
+      trvs pull https://example.org/results first
+    """
+    with Store(create=True) as store:
+        transfer = pull(store, source, names, force=force)
+    report_transfer(transfer, "pulled", as_json)

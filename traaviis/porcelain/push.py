@@ -1,0 +1,104 @@
+"""`push`: publish environments and results."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from traaviis.objects.links import closure
+from traaviis.objects.packfile import Contents, write_pack
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.scratch import Scratch
+from traaviis.objects.store import Batch, Store
+from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.remotes import TRANSFERS_AT_ONCE, Remote, Transfer, place_of_object
+from traaviis.plumbing.shipping import contents_of, ref_of
+
+
+def push(
+    store: Store,
+    destination: str | Path,
+    names: Sequence[str],
+    *,
+    solutions: bool = True,
+    force: bool = False,
+) -> Transfer:
+    """Send the objects that the destination lacks, and only then the names."""
+    batch = Batch(store)
+    published = {ref: contents_of(batch, [ref], solutions=solutions) for ref in _refs(store, names)}
+    with Scratch() as scratch:
+        remote = Remote(destination, scratch.path)
+        if remote.protocol.startswith("http"):
+            raise Refusal(
+                "REMOTE_READ_ONLY",
+                "HTTP is for pulling",
+                "push to the folder that the server shows",
+            )
+        if remote.names() is None:
+            remote.update_marker()
+        for ref, contents in published.items():
+            there = None if force else remote.published(ref)
+            if there and there.refs[ref].target != contents.refs[ref].target:
+                raise Refusal(
+                    "REF_CONFLICT",
+                    f"{ref} is something else in {remote.shown}",
+                    "pass --force to replace it, or publish under another name",
+                )
+
+        def send(oid: str) -> int:
+            with (file := remote.new_file()).open("xb") as opened:
+                write_pack(batch, [oid], Contents(), opened)
+                size = opened.tell()
+            remote.upload(file, place_of_object(oid))
+            file.unlink()
+            return size
+
+        nodes = [node for contents in published.values() for node in contents.nodes()]
+        lacking = remote.lacking(list(closure(batch, nodes)))
+        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
+            sent = sum(pool.map(send, lacking))
+        for ref, contents in published.items():
+            remote.publish(ref, contents)
+        remote.update_marker()
+    return Transfer(list(published), len(lacking), sent)
+
+
+def _refs(store: Store, names: Sequence[str]) -> list[str]:
+    found = {name: ref_of(store, name) for name in names}
+    for name in (name for name, ref in found.items() if ref is None):
+        raise Refusal(
+            "NAME_UNKNOWN",
+            f"no ref is named {name!r}",
+            "`trvs show-ref` lists them; `trvs update-ref` gives an id a name",
+        )
+    return sorted(set(filter(None, found.values())))
+
+
+def report_transfer(transfer: Transfer, verb: str, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(transfer))
+    else:
+        moved = f"{transfer.objects} objects, {transfer.bytes / 1e6:.2f} MB"
+        say(f"{verb} {', '.join(transfer.names) or 'nothing'}: {moved}")
+
+
+@click.command("push")
+@click.argument("destination", metavar="DEST")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("--no-solutions", is_flag=True, help="Leave environments' solutions out.")
+@click.option("--force", is_flag=True, help="Replace a name that means something else there.")
+@json_option
+def command(
+    destination: str, names: tuple[str, ...], no_solutions: bool, force: bool, as_json: bool
+) -> None:
+    """Publish environments, evaluations and batches to a folder or s3://BUCKET/PATH.
+
+    \b
+    Example:
+      trvs push s3://results/team lab first
+    """
+    with Store() as store:
+        transfer = push(store, destination, names, solutions=not no_solutions, force=force)
+    report_transfer(transfer, "pushed", as_json)
