@@ -59,6 +59,11 @@ class Embedded:
     def run(self, source: str, scenario: Document | None) -> Document:
         return self._runs.get(run_key(source, scenario), lambda: self._run(source, scenario))
 
+    def scenario_id(self, source: str, scenario: Document | None) -> str:
+        from traaviis.engine.scenario import scenario_id
+
+        return scenario_id(self._admit(source, scenario)[1])
+
     def film_texts(self, source: str, scenario: Document | None) -> list[str]:
         from traaviis.engine.verifiers import films
 

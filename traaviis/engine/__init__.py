@@ -1,0 +1,3 @@
+"""The embedded world engine: WRL source to an id, and a scenario to films."""
+
+VERSION = "traaviis.engine.v1"
