@@ -39,6 +39,14 @@ _SECTIONS = {
         "push": ("porcelain.push", "Publish environments and results to a folder or S3"),
         "pull": ("porcelain.pull", "Fetch them from a folder, S3 or static HTTP"),
     },
+    "Worlds": {
+        "id": ("porcelain.worlds.identify", "Print a WRL world's id"),
+        "inspect": ("porcelain.worlds.inspect", "Show a world's actors and edges"),
+        "run": ("porcelain.worlds.run", "Fold a world and show its film strip"),
+        "verify": ("porcelain.worlds.verify", "Fold a world three ways and compare the films"),
+        "replay": ("porcelain.worlds.replay", "Fold a world again and check its id and film"),
+        "diff": ("porcelain.worlds.diff", "Find the first epoch at which two worlds differ"),
+    },
     "Plumbing": {
         "hash-object": ("plumbing.hash_object", "Print a file's id, and optionally store it"),
         "cat-object": ("plumbing.cat_object", "Print an object"),

@@ -87,7 +87,7 @@ class Embedded:
         world = self._world(source)
         scenario = default_scenario(world) if scenario is None else scenario
         check_scenario(world, scenario)
-        require_runnable(world)
+        require_runnable(world, scenario["initial_runtime"]["numeric_faults"])
         return world, scenario
 
     def _run(self, source: str, scenario: Document | None) -> Document:

@@ -40,6 +40,9 @@ class Engine(Protocol):
     def run(self, source: str, scenario: Document | None) -> Document:
         """Fold a world, and return a row for each epoch."""
 
+    def scenario_id(self, source: str, scenario: Document | None) -> str:
+        """Return the `scen-` id of a scenario that fits this world."""
+
     def film_texts(self, source: str, scenario: Document | None) -> list[str]:
         """Return the text that each epoch's film hash is taken of."""
 

@@ -61,8 +61,12 @@ class Forge:
         return str(self.lower(source)["semantic_artifact_id"])
 
     def run(self, source: str, scenario: Document | None) -> Document:
-        self._require_runnable(source)
+        self._require_runnable(source, scenario)
         return _accepted(self._result("run_source", source, scenario))
+
+    def scenario_id(self, source: str, scenario: Document | None) -> str:
+        known = self._verified(source, scenario).get("scenario_digest")
+        return str(known or self.run(source, scenario)["scenario_digest"])
 
     def film_texts(self, source: str, scenario: Document | None) -> list[str]:
         raise Refusal(
@@ -74,7 +78,7 @@ class Forge:
     def check(self, name: str, source: str, scenario: Document | None) -> Check:
         if name == "reference":
             return Check("ran", self._reference(source, scenario), None)
-        self._require_runnable(source)
+        self._require_runnable(source, scenario)
         if not self.available(name):
             return Check("unavailable", None, "Forge has it turned off or not built")
         # One call answers for all three verifiers, so the oracle is always asked for.
@@ -91,21 +95,27 @@ class Forge:
         return Check("ran", self._reference(source, scenario) if oracle["match"] else [], None)
 
     def _reference(self, source: str, scenario: Document | None) -> list[str]:
-        verified = self._results.get(("verify_source", *run_key(source, scenario)), {})
-        if verified.get("epochs"):
-            return [row["film_ref"] for row in verified["epochs"]]
+        if rows := self._verified(source, scenario).get("epochs"):
+            return [row["film_ref"] for row in rows]
         return [row["film"] for row in self.run(source, scenario)["epochs"]]
 
-    def _require_runnable(self, source: str) -> None:
+    def _verified(self, source: str, scenario: Document | None) -> Document:
+        """Return what an earlier verification found, which may spare a fold."""
+        return self._results.get(("verify_source", *run_key(source, scenario)), {})
+
+    def _require_runnable(self, source: str, scenario: Document | None) -> None:
         """Refuse the worlds on which Forge hangs or disagrees with itself."""
+        from traaviis.engine.scenario import check_scenario, default_scenario
         from traaviis.engine.world import lower, require_runnable
 
         self.lower(source)
         try:
             world = lower(source)
+            scenario = default_scenario(world) if scenario is None else scenario
+            check_scenario(world, scenario)
         except Refusal:
-            return  # This Forge reads more of the language than we do.
-        require_runnable(world)
+            return  # What we cannot read is for Forge to judge.
+        require_runnable(world, scenario["initial_runtime"]["numeric_faults"])
 
     def _result(self, call: str, source: str, scenario: Document | None) -> Document:
         key = (call, *run_key(source, scenario))

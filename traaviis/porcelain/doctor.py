@@ -6,6 +6,7 @@ import shutil
 import click
 
 from traaviis import __version__
+from traaviis.engine.engines import load_engine
 from traaviis.objects import layout
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
@@ -44,7 +45,12 @@ def doctor() -> Document:
             store["format"] = layout.FORMAT
     except Refusal as refusal:
         store["problem"] = None if refusal.code == "STORE_MISSING" else refusal.cause
+    try:
+        engine = load_engine().info()
+    except Refusal as refusal:
+        engine = {"engine": None, "engine_problem": f"{refusal.cause}; {refusal.hint}"}
     return {
+        **engine,
         "traaviis": __version__,
         "python": platform.python_version(),
         "git": shutil.which("git"),
@@ -54,10 +60,22 @@ def doctor() -> Document:
     }
 
 
+def _engine_rows(found: Document) -> list[list[str]]:
+    if found["engine"] is None:
+        return [["engine", f"MISSING: {found['engine_problem']}"]]
+    problems = found["verifier_problems"]
+    working = [name for name in ("reference", "native", "oracle") if name not in problems]
+    return [
+        ["engine", f"{found['engine_version']} ({found.get('engine_dir') or found['engine']})"],
+        ["verifiers", ", ".join(working)],
+        *([name, f"MISSING: {why}"] for name, why in problems.items()),
+    ]
+
+
 @click.command("doctor")
 @json_option
 def command(as_json: bool) -> None:
-    """Check the sandbox, git, the store and the cache.
+    """Check the sandbox, git, the store, the cache and the world engine.
 
     \b
     Example:
@@ -75,6 +93,7 @@ def command(as_json: bool) -> None:
         ["git", found["git"] or "MISSING: install it with the system's package manager"],
         ["store", store.get("problem") or (store["path"] if store["format"] else "none here yet")],
         ["cache", found["cache"] or "-"],
+        *_engine_rows(found),
     ]
     say("\n".join(table(rows)))
     if not sandbox["available"]:

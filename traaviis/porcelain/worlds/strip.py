@@ -1,0 +1,18 @@
+"""How the world commands spell films and their facts."""
+
+from collections.abc import Iterable
+
+from traaviis.plumbing.console import say, table
+
+
+def short(film: str | None) -> str:
+    return film[:12] if film else "-"
+
+
+def lanes(values: Iterable[int]) -> str:
+    """Spell a rotor or a pose as WRL does."""
+    return ".".join(map(str, values))
+
+
+def say_table(rows: list[list[str]]) -> None:
+    say("\n".join(table(rows)))
