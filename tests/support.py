@@ -120,7 +120,7 @@ class Bench:
     def __init__(self, path):
         self.path = path
         self.path.mkdir(parents=True, exist_ok=True)
-        self.env = {"TRVS_DIR": str(path / ".trvs")}
+        self.env = {"TRVS_DIR": str(path / ".trvs"), "TRVS_DEBUG": "1"}
         self.prefix = []
 
     def __truediv__(self, name):

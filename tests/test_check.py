@@ -54,7 +54,7 @@ def test_each_kind_of_bad_task_is_named(bench, lab, code, named):
 def test_a_missing_runner_is_an_error(bench):
     text = (bench.shell_lab() / "lab/env.toml").read_text().replace("grep", "no-such-runner")
     bench.write({"lab/env.toml": text.replace("[1]", "[1, 127]")})
-    [task] = bench.packed().run("check", "lab", "--json", code=1).json["tasks"]
+    [task] = bench.packed().run("check", "lab", "--json", code=2).json["tasks"]
     assert (task["status"], task["problems"][0]["code"]) == ("error", "TOOL_MISSING")
 
 
@@ -69,11 +69,16 @@ def test_a_solution_may_be_a_diff(bench):
 @pytest.mark.parametrize(
     ("afterwards", "reward"),
     [
-        ("true", 0.85),
+        ("true", 1),
+        ("sed -i 's/^;.*/; reworded/; s/gate]$/gate] /' courier/pacer.wrl", 1),
+        ("sed -i 's/every 2/every 3/' courier/pacer.wrl", 0.85),
+        ("echo nonsense >> courier/pacer.wrl", 0.85),
+        ("printf '\\377' >> courier/pacer.wrl", 0.85),
+        ("rm courier/pacer.wrl", 0.85),
         ("git checkout -q .; echo '#' >> courier/retry.py", 0.40),
         ("git checkout -q .", 0.25),
         ("sed -i 's/No wait/Any wait/' result.json", 0.25),
-        ('sed -i \'s/"summary"/"title"/\' result.json', 0.75),
+        ('sed -i \'s/"summary"/"title"/\' result.json', 0.90),
         ("git checkout -q .; rm result.json", 0),
         ("echo >> SPEC.md", 0),
     ],

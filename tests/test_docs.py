@@ -79,3 +79,8 @@ def test_a_reader_can_be_written_from_the_store_page(bench):
     assert (record[0], int.from_bytes(record[1:9])) == (0, 5)
     assert record[9:25] == blake3(record[25:] + key + record[1:9]).digest(16)
     assert zstandard.decompress(record[25:]) == b"hello"
+
+
+def test_the_world_tasks_page_runs(bench):
+    assert "reward 1.000" in run(bench, "sh", "-ec", blocks("docs/world-tasks.md", "sh")[0])
+    assert run(bench, sys.executable, "-c", blocks("docs/world-tasks.md", "python")[0]) == "1 0.0\n"

@@ -126,7 +126,7 @@ def test_a_full_disk_is_a_refusal_and_loses_nothing(bench):
         text=True,
     )
     assert done.stdout.split("\n") == ["snapshot 2", "eval 2", "fsck 0", ""], done.stderr
-    assert done.stderr.count("No space left") == 2
+    assert done.stderr.count("next: free some disk") == 2
     assert "Traceback" not in done.stderr
     acknowledged = re.findall(r"episode-\w+", done.stderr)
     bench.run("verify-closure", acknowledged[0], acknowledged[-1])

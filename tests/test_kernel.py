@@ -209,3 +209,12 @@ def test_trespass_then_error_then_a_missing_signal_come_before_the_sum(
 ):
     rubric = Reward({"a": Signal(0.1), "b": Signal(0.2)})
     assert reward.score(rubric, states, ["b"], trespassed=trespassed) == expected
+
+
+def test_a_harness_works_on_after_a_run_that_it_had_to_stop(harness, task):
+    def work(number):
+        return 1 / number and traaviis.run_agent(harness, task, Agent(["sleep", "60"]))
+
+    with pytest.raises(ZeroDivisionError):
+        harness.each(work, [0, 1])
+    assert traaviis.evaluate(harness, "lab", AGENT).exit_code == 0

@@ -167,3 +167,14 @@ def test_a_near_tree_is_a_layer_that_looks_the_same_and_hides_its_base(bench):
     assert bench.printed(layered) == bench.printed(whole)
     assert bench.episode(ANSWER)["reward"] == 1
     assert len(list((bench / "cache").rglob("many/299"))) == (1 if offered else 2)
+
+
+@pytest.mark.parametrize("rename", ["git mv a z", 'python3 -c \'import os; os.rename("a", "z")\''])
+def test_agents_and_tests_can_rename_the_subjects_own_folders(bench, rename):
+    text = (bench.shell_lab(files=FILES) / "lab/env.toml").read_text()
+    bench.write(
+        {"lab/env.toml": text.replace("grep -q yes answer.txt", "git mv f y && test -f z/b/c")}
+    )
+    receipt = bench.packed().episode(rename)
+    assert receipt["reward"] == 1
+    assert receipt == bench.episode(rename, env={"TRVS_WORKSPACE": "copy"})

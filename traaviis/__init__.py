@@ -1,6 +1,7 @@
 """Git for agent evaluation. The names here are the verbs of `trvs`; each loads on first use."""
 
 from importlib import import_module
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -58,7 +59,7 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'traaviis' has no attribute {name!r}")
     return getattr(import_module(f"traaviis.{_HOMES[name]}"), name)

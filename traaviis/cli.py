@@ -139,6 +139,12 @@ def main() -> NoReturn:
         )
         where = f"{os.fsdecode(failure.filename)}: " if isinstance(failure.filename, str) else ""
         _refuse(Refusal(code, f"{where}{failure.strerror or failure}", hint))
+    except Exception as failure:
+        if os.environ.get("TRVS_DEBUG"):
+            raise
+        # Python's own exit code for this would read as a verdict.
+        hint = "this is a bug in trvs; run it again with TRVS_DEBUG=1, and report what that prints"
+        _refuse(Refusal("INTERNAL_ERROR", repr(failure)[:500], hint))
 
 
 def _refuse(refusal: Refusal) -> NoReturn:

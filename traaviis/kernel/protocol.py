@@ -105,6 +105,9 @@ class Interaction(Protocol):
 
     def reset(self) -> Document: ...
 
+    def attempt(self, batch: Batch) -> Attempt:
+        """Seal what has been done since the last reset."""
+
 
 class Substrate(Protocol):
     profile: str

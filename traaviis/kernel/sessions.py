@@ -89,11 +89,22 @@ class Kernel:
         with found.guard:
             return _interaction(found, "reset").reset()
 
+    def attempt(self, session: str, batch: Batch) -> Attempt:
+        """Return the attempt that a session's steps amount to so far."""
+        found = self._find(session)
+        with found.guard:
+            return _interaction(found, "attempt").attempt(batch)
+
     def finalize(self, session: str, attempt: Attempt | None, batch: Batch) -> Episode:
-        """Verify and score, once. The episode is durable when the caller commits the batch."""
+        """Verify and score, once. The episode is durable when the caller commits the batch.
+
+        A session that was stepped needs no attempt: its steps are sealed as one.
+        """
         found = self._find(session)
         with found.guard:
             _require_started(found)
+            if attempt is None and found.interaction:
+                attempt = found.interaction.attempt(batch)
             _require_fitting(found, attempt)
             found.state = "finalizing"
         outcome = "finalize_failed"

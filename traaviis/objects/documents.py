@@ -12,12 +12,13 @@ from traaviis.objects.store import Objects
 View = TypeVar("View")
 
 REPOSITORY = "residency.repository.v1"
+WORLD = "trvm.world.v1"
 
 BlobId = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 SnapshotId = Annotated[str, Meta(pattern=r"\Asnap-[0-9a-f]{64}\Z")]
 RewardId = Annotated[str, Meta(pattern=r"\Arew-[0-9a-f]{64}\Z")]
 TaskId = Annotated[str, Meta(pattern=r"\Atask-[0-9a-f]{64}\Z")]
-TraceId = Annotated[str, Meta(pattern=r"\Atrace-[0-9a-f]{64}\Z")]
+TraceId = Annotated[str, Meta(pattern=r"\A(trace|film)-[0-9a-f]{64}\Z")]
 OutputId = Annotated[str, Meta(pattern=r"\A(finding|patch)-[0-9a-f]{64}\Z")]
 EpisodeId = Annotated[str, Meta(pattern=r"\Aepisode-[0-9a-f]{64}\Z")]
 EnvId = Annotated[str, Meta(pattern=r"\Aenv-[0-9a-f]{64}\Z")]
@@ -76,6 +77,15 @@ class RunPolicy(Struct):
     patch_path: str = "candidate.patch"
 
 
+class WorldSpec(Struct):
+    # The world's text in the engine's own spelling, so that layout moves no id.
+    source: str
+    # What the last observation must hold.
+    goal: Document
+    max_epochs: Annotated[int, Meta(ge=1, le=100_000)]
+    numeric_faults: list[str] = []
+
+
 class TaskSpec(Struct):
     substrate_profile: str
     subject: Document
@@ -90,6 +100,7 @@ class TaskSpec(Struct):
     protected: list[str] = []
     must_cite: list[str] = []
     lock: BlobId | None = None
+    world: WorldSpec | None = None
 
 
 class Change(Struct, frozen=True):
@@ -183,6 +194,13 @@ def load(objects: Objects, oid: str, view: type[View]) -> View:
         return msgspec.json.decode(data, type=view)
     except (ValueError, RecursionError) as cause:
         raise _malformed(oid, cause, "DOCUMENT_MALFORMED") from cause
+
+
+def first_event(objects: Objects, receipt: Receipt) -> Event:
+    """Return the agent's run in an episode's trace. A film has none, and gives an empty one."""
+    is_trace = receipt.trace_id and receipt.trace_id.startswith("trace-")
+    events = load(objects, str(receipt.trace_id), Trace).events if is_trace else []
+    return events[0] if events else Event()
 
 
 def convert(

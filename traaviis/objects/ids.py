@@ -18,6 +18,7 @@ ID_FIELDS = {
     "episode": "episode_id",
     "env": "env_id",
     "bundle": "bundle_id",
+    "film": "film_id",
 }
 
 # A kind's position here is its number in stores and pack files, so the list only grows.

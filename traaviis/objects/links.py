@@ -103,7 +103,8 @@ def _links(objects: Objects, node: str) -> Iterator[str | None]:
         case "task":
             task = load(objects, node, documents.TaskSpec)
             yield from (task.reward_id, task.lock)
-            yield convert(task.subject, documents.TreeReference, node).snapshot_id
+            if task.world is None:
+                yield convert(task.subject, documents.TreeReference, node).snapshot_id
             yield task.hidden.snapshot_id if task.hidden else None
         case "patch":
             patch = load(objects, node, documents.Patch)
@@ -128,7 +129,7 @@ def _links(objects: Objects, node: str) -> Iterator[str | None]:
             yield from (member.blob for member in bundle.members)
         case "rew":
             load(objects, node, documents.Reward)
-        case "finding":
+        case "finding" | "film":
             objects.document(node)
 
 

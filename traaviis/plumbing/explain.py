@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from traaviis.objects import ids, refs
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import Event, Patch, Receipt, Trace, load
+from traaviis.objects.documents import Patch, Receipt, first_event, load
 from traaviis.objects.store import Store
 from traaviis.objects.trees import Snapshot
 from traaviis.plumbing.runs import Record
@@ -26,6 +26,8 @@ class Explanation:
     # The finding's `statement` and `citations`, or None if the agent gave none.
     finding: Document | None
     diff: bytes
+    # For a world: each epoch's claims and film hash.
+    film: Document | None
     # The evaluation and the record that hold its notes: test logs, transcript, times and usage.
     evaluation: str | None
     record: Record | None
@@ -42,8 +44,7 @@ class Explainer:
         receipt = load(store, episode_id, Receipt)
         if record is None:
             evaluation, record = self.record_of(episode_id)
-        events = load(store, receipt.trace_id, Trace).events if receipt.trace_id else []
-        event = events[0] if events else Event()
+        event, trace_id = first_event(store, receipt), receipt.trace_id or ""
         violations = event.policy_violations_digest
         return Explanation(
             ids.with_id(episode_id, store.document(episode_id)),
@@ -58,6 +59,7 @@ class Explainer:
             json.loads(store.read(violations)) if violations else [],
             self._finding(receipt.outputs.get("finding_id")),
             self._diff(receipt),
+            store.document(trace_id) if trace_id.startswith("film-") else None,
             evaluation,
             record,
         )

@@ -5,19 +5,22 @@ import json
 import os
 import queue
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Self, TypeVar
 
+from traaviis.engine.engines import load_engine
 from traaviis.kernel.protocol import Verifier
-from traaviis.kernel.registry import Registry
+from traaviis.kernel.registry import Registry, VerifierMissing
 from traaviis.kernel.sessions import Kernel, unsupported_substrate
-from traaviis.objects import refs
-from traaviis.objects.documents import REPOSITORY
+from traaviis.objects import ids, refs
+from traaviis.objects.documents import REPOSITORY, WORLD, TaskSpec, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates.repository.substrate import RepositorySubstrate
+from traaviis.substrates.world.substrate import WorldSubstrate
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,17 +56,23 @@ class Harness:
         self._seats = threading.Semaphore(self.jobs)
         self._episode = threading.local()
         self.repositories = RepositorySubstrate(store, self.sandbox, self.jobs)
+        self.worlds = WorldSubstrate(self.sandbox)
         if verifiers is not None:
             registry = Registry(verifiers, injected=True)
-        self.registry = registry or Registry(self.repositories.verifiers(trust_cache=not replaying))
+        self.registry = registry or self._usual_registry(replaying)
         self.sandbox.hide([store.path, *self._known_answers()])
 
-    def substrate(self, profile: str) -> RepositorySubstrate:
-        if profile != REPOSITORY:
+    def substrate(self, profile: str) -> RepositorySubstrate | WorldSubstrate:
+        if profile not in (REPOSITORY, WORLD):
             raise unsupported_substrate(profile)
-        return self.repositories
+        return self.repositories if profile == REPOSITORY else self.worlds
 
-    def kernel(self, task_ids: Iterable[str], profile: str = REPOSITORY) -> Kernel:
+    def kernel(self, task_ids: Iterable[str], profile: str | None = None) -> Kernel:
+        """Without `profile`, the substrate is that of the tasks."""
+        task_ids = list(task_ids)
+        if profile is None:
+            known = (load(self.store, t, TaskSpec) for t in task_ids if ids.is_id(t))
+            profile = next((spec.substrate_profile for spec in known), REPOSITORY)
         return Kernel(self.store, self.substrate(profile), self.registry, task_ids)
 
     @contextlib.contextmanager
@@ -133,12 +142,11 @@ class Harness:
                     results[result[0]] = result[1]
                     on_result(result[1])
         finally:
-            if busy:
-                stopping.set()
-                self.sandbox.cancel()
-            for thread in threads:
-                if thread.ident:
-                    thread.join()
+            stopping.set()
+            with self.sandbox.cancelling() if busy else contextlib.nullcontext():
+                for thread in threads:
+                    if thread.ident:
+                        thread.join()
         return [results[number] for number in range(len(results))]
 
     def close(self) -> None:
@@ -149,6 +157,16 @@ class Harness:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _usual_registry(self, replaying: bool) -> Registry:
+        try:
+            engine = load_engine()
+        except Refusal as refusal:
+            # Tasks that need none of its verifiers can still be run.
+            warnings.warn(VerifierMissing(str(refusal)), stacklevel=1)
+            engine = None
+        repository = self.repositories.verifiers(engine, trust_cache=not replaying)
+        return Registry(repository | self.worlds.verifiers(engine))
 
     def _known_answers(self) -> Iterator[str]:
         for ref in refs.listing(self.store, "envs/"):

@@ -15,7 +15,6 @@ from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
-from traaviis.substrates.repository import runner
 
 
 def attempt_session(
@@ -25,7 +24,8 @@ def attempt_session(
     task = kernel.task(session)
     if not kernel.runnable(session):
         return Attempt(task_id=task.id)
-    return runner.run_agent(harness.repositories.fixtures.of(task), agent, batch, harness.take_seat)
+    substrate = harness.substrate(task.spec.substrate_profile)
+    return substrate.run_agent(kernel, session, agent, batch, harness.take_seat)
 
 
 def run_agent(harness: Harness, task: str | Path, agent: Agent) -> Attempt:

@@ -171,11 +171,15 @@ def claim(store: Store, ref: str) -> Iterator[None]:
     path = store.path / "tmp" / f"run-{ids.object_id(ref.encode())[-32:]}"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        if not files.try_lock(descriptor):
+        # A file that is no longer there was another's, who has only just finished.
+        if not (files.try_lock(descriptor) and os.fstat(descriptor).st_nlink):
             raise Refusal(
                 "RUN_BUSY", f"{ref} is running now", "wait for it, or choose another name"
             )
-        yield
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
     finally:
         os.close(descriptor)
 

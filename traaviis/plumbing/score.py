@@ -36,7 +36,9 @@ def score(harness: Harness, attempt: Attempt, name: str | None = None) -> Episod
     kernel, label = harness.kernel([attempt.task_id]), task_name(store, attempt.task_id)
     batch = store.batch()
     episode = score_session(kernel, kernel.start(attempt.task_id), attempt, batch)
-    header = runs.Header(label=label, task_ids=[attempt.task_id])
+    header = runs.Header(
+        label=label, task_ids=[attempt.task_id], substrate_profile=kernel.substrate.profile
+    )
     with runs.Run.begin(store, header, name) as run:
         run.keep(batch, runs.Record.of(runs.Slot(attempt.task_id, label, 1), episode))
         run.seal(run.index(harness.registry.runtime_context()))

@@ -17,8 +17,9 @@ from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates import packages
 from traaviis.substrates.admission import Folder, admit_package
-from traaviis.substrates.authoring import Source, TaskSource
+from traaviis.substrates.authoring import Source, TaskSource, WorldTaskSource
 from traaviis.substrates.repository.packing import Locker, TaskPacker
+from traaviis.substrates.world.packing import pack_world
 
 
 def write_environment(
@@ -31,7 +32,11 @@ def write_environment(
     with _locker(confinement, relock) as lock:
         packer = TaskPacker(source, batch, lock)
         for task in source.tasks:
-            task_id = packer.task(task)
+            task_id = (
+                pack_world(source, task, batch)
+                if isinstance(task, WorldTaskSource)
+                else packer.task(task)
+            )
             if names.setdefault(task_id, task.name) != task.name:
                 raise Refusal(
                     "TASK_DUPLICATE",
@@ -61,10 +66,12 @@ def write_package(batch: Batch, bundle_id: str, destination: Path) -> None:
 
 
 def _solution(
-    batch: Batch, source: Source, packer: TaskPacker, task: TaskSource, place: str
+    batch: Batch, source: Source, packer: TaskPacker, task: TaskSource | WorldTaskSource, place: str
 ) -> dict[str, Change]:
     if task.solution is None:
         return {}
+    if isinstance(task, WorldTaskSource):
+        return {f"{place}.jsonl": _stored(batch, source.place(task.solution))}
     if source.place(task.solution).is_file():
         return {f"{place}.diff": _stored(batch, source.place(task.solution))}
     tree = load(batch, packer.overlay(task, "solution", task.solution), Snapshot)

@@ -16,7 +16,7 @@ from traaviis.porcelain.filling import TASK_FAULTS
 from traaviis.report.summary import counted
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.packages import SOLUTIONS
-from traaviis.substrates.repository.checking import Problem, check_task, solution_of
+from traaviis.substrates.problems import Problem, solution_of
 
 _MAX_LISTED = 10
 
@@ -44,13 +44,15 @@ def check(
     bundle_id, names = opened.labels.bundle_id, opened.task_names()
     members = members_of(harness.store, bundle_id) if bundle_id else {}
     solutions = {path: file for path, file in members.items() if path.startswith(SOLUTIONS)}
+    profile = opened.manifest.substrate_profile
+    kernel = harness.kernel(names, profile)
 
     def check_one(task_id: str) -> TaskCheck:
         task, solution = Task.load(harness.store, task_id), solution_of(solutions, task_id)
         unwired = set(task.spec.verifier_plan.required) - harness.registry.wire(task).keys()
         problems = [Problem("VERIFIER_MISSING", f"`{name}` has no verifier") for name in unwired]
         try:
-            problems += check_task(harness.repositories.fixtures.of(task), solution, repeat)
+            problems += harness.substrate(profile).check(kernel, task, solution, repeat)
             status = "bad" if problems else "ok"
         except Refusal as refusal:
             if refusal.code not in TASK_FAULTS:
@@ -91,7 +93,7 @@ def command(
 ) -> int:
     """Check that each task's solution passes, that doing nothing fails, and that repeats agree.
 
-    Exits 1 if a task is bad or cannot be run.
+    Exits 1 if a task is bad, else 2 if one cannot be run here.
 
     \b
     Example:
@@ -110,4 +112,5 @@ def command(
         print_json({"ok": good == len(results), "tasks": [asdict(result) for result in results]})
     else:
         say(f"{good} of {counted(len(results), 'task')} passed the check", bold=True)
-    return 0 if good == len(results) else 1
+    statuses = {result.status for result in results}
+    return 1 if "bad" in statuses else 2 if "error" in statuses else 0

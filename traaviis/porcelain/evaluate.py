@@ -89,7 +89,7 @@ def header_of(
         env_id=environment.id,
         split=split,
         substrate_profile=environment.manifest.substrate_profile,
-        subject={"snapshot_id": subject["snapshot_id"]} if "snapshot_id" in subject else subject,
+        subject={key: value for key, value in subject.items() if key.endswith("_id")} or subject,
         repeat=repeat,
         planned=repeat * len(environment.tasks(split)),
         agent=agent.identity() if agent else None,

@@ -27,7 +27,7 @@ from traaviis.porcelain.progress import ConsoleProgress, Progress
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates import packages
 from traaviis.substrates.exports import Exporter, Importer
-from traaviis.substrates.repository.packing import read_reward_file
+from traaviis.substrates.tasks import read_reward_file
 
 
 def rescore(
@@ -83,7 +83,12 @@ def _source(store: Store, source: str | Path) -> tuple[Header, list[Record]]:
         episode_id=episode_id,
     )
     record.attempt = 1
-    return Header(label=record.name, subject=receipt.subject, rescored_from=episode_id), [record]
+    return Header(
+        label=record.name,
+        substrate_profile=receipt.substrate_profile,
+        subject=receipt.subject,
+        rescored_from=episode_id,
+    ), [record]
 
 
 def _counterparts(store: Store, records: list[Record], corrected: Environment) -> dict[str, str]:
@@ -97,7 +102,7 @@ def _counterparts(store: Store, records: list[Record], corrected: Environment) -
                 "TASK_MISMATCH", f"{corrected.name} has no task {name!r}", "keep the tasks' names"
             )
         old, new = (load(store, task, TaskSpec) for task in (old_id, new_id))
-        if (old.subject, old.instructions) != (new.subject, new.instructions):
+        if _as_seen(old) != _as_seen(new):
             raise Refusal(
                 "TASK_MISMATCH",
                 f"the subject or the objective of {name!r} has changed, and no agent has seen that",
@@ -105,6 +110,12 @@ def _counterparts(store: Store, records: list[Record], corrected: Environment) -
             )
         found[old_id] = new_id
     return found
+
+
+def _as_seen(spec: TaskSpec) -> object:
+    """Return the parts of a task that its agent saw."""
+    start = spec.world and (spec.world.numeric_faults, spec.world.max_epochs)
+    return spec.subject, spec.instructions, start
 
 
 def _move_to(header: Header, corrected: Environment, tasks: Mapping[str, str]) -> None:
@@ -119,7 +130,7 @@ def _move_to(header: Header, corrected: Environment, tasks: Mapping[str, str]) -
 
 def _rebind(batch: Batch, header: Header, tasks: dict[str, str], reward: Path) -> None:
     """Bind the tasks, and all others of their environment, to another reward."""
-    binding = read_reward_file(reward, batch)
+    binding = read_reward_file(reward, header.substrate_profile, batch)
     manifest = load(batch, header.env_id, Manifest) if header.env_id else None
     if manifest and not all(batch.has(member.task_id) for member in manifest.tasks):
         # Results travel without the other splits, so the whole environment cannot be derived.

@@ -1,6 +1,7 @@
 """`show`: explain an episode, a task, an environment, an evaluation or a batch."""
 
 import contextlib
+import json
 import os
 import shlex
 from collections.abc import Iterator
@@ -111,7 +112,7 @@ def _print_episode(shown: Document, limit: int | None) -> None:
     fields = {
         "task": f"{shown['name']} ({ids.short(receipt['task_id'])})",
         "reward": f"{figure(receipt['reward'])}, {receipt['status']}",
-        "agent": f"{_brief(shown['command'])}: {ending}" if facts else "not started",
+        "agent": f"{_brief(shown['command'])}: {ending}".lstrip(": ") if facts else "not started",
         "trespass": ", ".join(shown["violations"][:limit]),
         "set aside": ", ".join(facts.get("protected_paths_set_aside", ())[:limit]),
         "left out": ", ".join(facts.get("files_left_out", ())),
@@ -141,6 +142,10 @@ def _print_episode(shown: Document, limit: int | None) -> None:
     if shown["verdicts"].get("tests", {}).get("state") != "pass" or limit is None:
         for label, text in shown["logs"].items():
             _quote(label, text, limit)
+    if film := shown["film"]:
+        epochs = enumerate(zip(film["films"], film["epoch_batches"], strict=False), 1)
+        lines = (f"{t:>4}  {digest[:12]}  {json.dumps(claims)}" for t, (digest, claims) in epochs)
+        _quote(f"film {receipt['trace_id']}", "\n".join(lines), limit)
     for stream in ("stdout", "stderr"):
         _quote(f"agent's {stream}", shown[stream], limit and 10)
     if shown["diff"]:
@@ -152,7 +157,8 @@ def _print_episode(shown: Document, limit: int | None) -> None:
 def _task_lines(shown: Document) -> Iterator[list[str]]:
     task, policy = shown["task"], shown["task"].get("agent_run_policy", {})
     weights = (f"{name} {signal['weight']}" for name, signal in shown["reward"]["signals"].items())
-    yield ["subject", str(task["subject"].get("snapshot_id"))]
+    yield ["subject", ", ".join(map(str, task["subject"].values()))]
+    yield ["goal", json.dumps(task["world"]["goal"]) if "world" in task else ""]
     yield ["hidden", (task.get("hidden") or {}).get("snapshot_id", "")]
     yield ["lock", task.get("lock", "")]
     yield ["reward", ", ".join(weights)]

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from traaviis.objects.refusal import Refusal
 
 if TYPE_CHECKING:
-    from unearth import Package
+    from unearth import Link, Package
+    from unearth.evaluator import Evaluator
 
 _PYPI = "https://pypi.org/simple"
 
@@ -57,9 +58,24 @@ class Index:
         from unearth.fetchers import PyPIClient
 
         allowed = {"sha256": [digest.removeprefix("sha256:") for digest in hashes or ()]}
+        wanted = set(allowed["sha256"])
+
+        class Finder(PackageFinder):
+            def build_evaluator(self, package_name: str, allow_yanked: bool = False) -> "Evaluator":
+                # Some projects list 20,000 files, and weighing each takes seconds in all.
+                evaluator = super().build_evaluator(package_name, allow_yanked)
+                weigh = evaluator.evaluate_link
+
+                def if_wanted(link: "Link") -> "Package | None":
+                    stated = (link.hash_option or {}).get("sha256")
+                    return None if wanted and stated and wanted.isdisjoint(stated) else weigh(link)
+
+                evaluator.evaluate_link = if_wanted  # type: ignore[method-assign]
+                return evaluator
+
         with PyPIClient(timeout=120, follow_redirects=True) as session:
             session.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.urls)
-            finder = PackageFinder(session, target_python=TargetPython(python))  # type: ignore[arg-type]
+            finder = Finder(session, target_python=TargetPython(python))  # type: ignore[arg-type]
             for url in self.urls:
                 finder.add_index_url(url)
             for place in self.folders:

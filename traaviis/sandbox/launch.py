@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from traaviis.objects.refusal import Refusal
 from traaviis.sandbox.workspace import Workspace
@@ -38,6 +38,18 @@ class Mount(NamedTuple):
     link: bool = False
 
 
+class Conversation(Protocol):
+    """The other end of a program's standard input and output."""
+
+    def greet(self) -> bytes: ...
+
+    def hear(self, printed: bytes) -> bytes:
+        """Take what was printed, which is empty at its end, and return the answer."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
@@ -47,6 +59,7 @@ class Launch:
     cwd: str = "."
     mounts: Sequence[Mount] = ()
     stdin: bytes | None = None
+    conversation: Conversation | None = None
     descriptors: Sequence[int] = ()
     max_output: int = 1 << 20
     keep_tail: bool = False

@@ -101,9 +101,9 @@ class Sandbox:
             files.remove(folder)
 
     @contextlib.contextmanager
-    def workspace(self, checkout: Checkout) -> Iterator[Workspace]:
+    def workspace(self, checkout: Checkout, *, as_copy: bool = False) -> Iterator[Workspace]:
         """Lend a workspace that holds exactly the checkout."""
-        if self.overlays:
+        if self.overlays and not as_copy:
             overlay = Overlay(checkout, self._new_name(self._quick))
             try:
                 yield overlay
@@ -121,6 +121,13 @@ class Sandbox:
             for idle in surplus:
                 files.remove(idle.root)
 
+    def was_tripped_by_overlay(self, printed: bytes) -> bool:
+        """Say whether a program complains of the one thing that only a copy can do.
+
+        An overlay answers EXDEV to renaming one of the checkout's folders.
+        """
+        return self.overlays and b"cross-device link" in printed.lower()
+
     def require_working(self) -> None:
         """Refuse unless a trivial program starts, so that the machine's fault is nobody's score."""
         self._probe(None)
@@ -129,10 +136,14 @@ class Sandbox:
         if self._cancelled:
             raise Cancelled
 
-    def cancel(self) -> None:
-        """Kill every launch, now and from now on. Each raises Cancelled."""
+    @contextlib.contextmanager
+    def cancelling(self) -> Iterator[None]:
+        """Kill every launch until the block ends. Each raises Cancelled."""
         self._cancelled = True
         os.eventfd_write(self._supervisor.cancel, 1)
+        yield
+        os.eventfd_read(self._supervisor.cancel)
+        self._cancelled = False
 
     def close(self) -> None:
         self._cleanup.close()

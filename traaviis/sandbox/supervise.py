@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from traaviis.objects import files
-from traaviis.sandbox.launch import Cancelled, Launch, Outcome
+from traaviis.sandbox.launch import Cancelled, Conversation, Launch, Outcome
 from traaviis.sandbox.reaper import Reaper
 
 _PATROL_SECONDS = 0.05
+_MAX_UNSAID_BYTES = 16 << 20
 
 
 def memory_file(data: bytes) -> int:
@@ -32,6 +33,7 @@ class Supervisor(NamedTuple):
 
 class _Stream:
     def __init__(self, limit: int, keep_tail: bool) -> None:
+        self.listener: Callable[[bytes], None] | None = None
         self.kept = bytearray()
         self.truncated = False
         self._excess = slice(0, -limit) if keep_tail else slice(limit, None)
@@ -40,11 +42,48 @@ class _Stream:
     def take_from(self, descriptor: int) -> bool:
         """Read once, and say whether the stream is still open."""
         data = os.read(descriptor, 1 << 16)
+        if self.listener:
+            self.listener(data)
         self.kept += data
         if len(self.kept) > self._limit:
             self.truncated = True
             del self.kept[self._excess]
         return bool(data)
+
+
+class _Speaker:
+    """Writes a conversation's answers without ever waiting for the program to read them."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.their_end, self.descriptor = os.pipe()
+        os.set_blocking(self.descriptor, False)
+        self.unsaid = bytearray(conversation.greet())
+        self._conversation = conversation
+
+    def hear(self, printed: bytes) -> None:
+        answer = self._conversation.hear(printed)
+        self.unsaid += answer if self.descriptor >= 0 else b""
+
+    def speak(self) -> None:
+        try:
+            while self.unsaid:
+                del self.unsaid[: os.write(self.descriptor, self.unsaid)]
+        except BlockingIOError:
+            # A program that never reads its answers gets no more of them.
+            if len(self.unsaid) < _MAX_UNSAID_BYTES:
+                return
+        except BrokenPipeError:
+            pass
+        else:
+            if not self._conversation.is_over:
+                return
+        self.close()
+
+    def close(self) -> None:
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+        self.descriptor = -1
+        self.unsaid.clear()
 
 
 class Child:
@@ -66,6 +105,9 @@ class Child:
         pipes = [os.pipe(), os.pipe()]
         self._streams = {read: _Stream(launch.max_output, launch.keep_tail) for read, _ in pipes}
         self._open_streams = dict(self._streams)
+        self._speaker = _Speaker(launch.conversation) if launch.conversation else None
+        if self._speaker:
+            stdin, self._streams[pipes[0][0]].listener = self._speaker.their_end, self._speaker.hear
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -84,7 +126,7 @@ class Child:
         finally:
             for _, write in pipes:
                 os.close(write)
-            if launch.stdin is not None:
+            if stdin != subprocess.DEVNULL:
                 os.close(stdin)
 
     def attend(self, patrol: Callable[[], str | None]) -> str:
@@ -109,6 +151,9 @@ class Child:
                 # The streams close a moment before the exit can be seen.
                 time.sleep(min(pause, wait))
                 pause, wait = min(2 * pause, _PATROL_SECONDS), 0
+            if self._speaker:
+                self._speaker.speak()
+                wait = min(wait, 0.001) if self._speaker.unsaid else wait
             for descriptor, _ in poller.poll(1000 * wait):
                 if descriptor == self._cancel:
                     raise Cancelled
@@ -156,5 +201,7 @@ class Child:
         return os.waitid(os.P_PID, self._process.pid, flags) is not None
 
     def _close_streams(self) -> None:
+        if self._speaker:
+            self._speaker.close()
         for descriptor in self._streams:
             os.close(descriptor)

@@ -9,6 +9,7 @@ from traaviis.objects import files, ids, paths, trees
 from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import (
     REPOSITORY,
+    WORLD,
     Bundle,
     Change,
     Manifest,
@@ -23,6 +24,7 @@ from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
 from traaviis.substrates import packages
 from traaviis.substrates.packages import BUNDLE, MANIFEST
+from traaviis.substrates.world.interaction import world_of
 
 MAX_MEMBER_DOCUMENT_BYTES = 64 << 20
 
@@ -151,11 +153,11 @@ def admit_package(folder: Folder) -> tuple[str, str]:
     """Check a package and store its documents. Return its env id and its bundle id."""
     where = f"{folder.source}: {MANIFEST}"
     manifest = convert(folder.json(MANIFEST), Manifest, where, "ENV_MALFORMED")
-    if manifest.substrate_profile != REPOSITORY:
+    if manifest.substrate_profile not in (REPOSITORY, WORLD):
         raise Refusal(
             "SUBSTRATE_NOT_EVALUABLE",
             f"{where} names the substrate {manifest.substrate_profile[:80]!r}",
-            "upgrade traaviis, or use a package of repository tasks",
+            "upgrade traaviis",
         )
     task_ids = [member.task_id for member in manifest.tasks]
     reward_ids = [member.reward_id for member in manifest.rewards]
@@ -205,9 +207,11 @@ def _check_task(
     answerable = rewards[spec.reward_id].signals.keys() - set(plan.not_applicable)
     if unanswerable := set(plan.required) - answerable:
         raise altered("CLOSURE_VERIFIER", f"{where} requires `{min(unanswerable)}`, never scored")
-    shared = manifest.subject.get("snapshot_id")
-    if spec.substrate_profile != manifest.substrate_profile or (
-        shared and spec.subject.get("snapshot_id") != shared
+    if spec.substrate_profile == WORLD:
+        world_of(spec, where)
+    shared = {key: value for key, value in manifest.subject.items() if key.endswith("_id")}
+    if spec.substrate_profile != manifest.substrate_profile or (shared | spec.subject) != (
+        spec.subject | shared
     ):
         raise altered("REOPEN_SUBJECT_ID", f"{where} is about another subject")
     if spec.lock and folder.members.get(packages.lock_place(spec.lock)) != Change(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from traaviis.objects.refusal import Refusal
-from traaviis.substrates.authoring import Revision, Source, read_source
+from traaviis.substrates.authoring import Revision, Source, TaskSource, read_source
 from traaviis.substrates.repository.freeze import git_folders
 
 # A folder that holds one of these is a store, a package, an exported episode or a remote.
@@ -20,9 +20,10 @@ def answers_of(source: Source) -> list[Path]:
     """Return the places that give an environment's answers away."""
     file = source.file.resolve()
     # The history of the authoring folder holds the answers too.
-    found = {file, *git_folders(file.parent)}
+    found = {file, *git_folders(file.parent), *source.answers()}
     for task in source.tasks:
-        found.update(source.place(path) for path in (task.hidden, task.solution) if path)
+        if not isinstance(task, TaskSource):
+            continue
         if isinstance(task.subject, Revision):
             repository = source.place(task.subject.git)
             found.update(git_folders(repository))

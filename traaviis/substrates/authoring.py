@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -14,6 +14,7 @@ from traaviis.objects import ids, refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import (
     REPOSITORY,
+    WORLD,
     Argument,
     Cap,
     Seconds,
@@ -57,28 +58,46 @@ class RewardSource(Struct):
     not_applicable: list[SignalName] = []
 
 
-class TaskSource(Struct):
+class AnyTask(Struct, kw_only=True):
     name: str
     objective: _Text
-    subject: Argument | Revision
     reward: RewardSource
     splits: list[str] = []
-    hidden: Argument | None = None
     solution: Argument | None = None
-    requirements: list[str] = []
     environment: Variables = {}
     timeout: Seconds | None = None
+
+
+class TaskSource(AnyTask, kw_only=True):
+    subject: Argument | Revision
+    hidden: Argument | None = None
+    requirements: list[str] = []
     protected: list[str] = []
     writable: list[str] | None = None
     exclude: list[str] = []
     must_cite: list[str] = []
+    must_remain: list[str] = []
     test: list[CommandSource] = []
+
+
+class WorldTaskSource(AnyTask, kw_only=True):
+    world: Argument
+    goal: Annotated[Document, Meta(min_length=1)]
+    max_epochs: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    faults: list[str] = []
+
+
+_TASK_KINDS: dict[str, type[TaskSource] | type[WorldTaskSource]] = {
+    REPOSITORY: TaskSource,
+    WORLD: WorldTaskSource,
+}
+_USUAL_REWARDS = {REPOSITORY: {"tests": 1.0}, WORLD: {"goal": 1.0}}
 
 
 class _TopLevel(Struct):
     name: str | None = None
     description: str | None = None
-    substrate: str = REPOSITORY
+    substrate: str | None = None
     defaults: Document = {}
     task: list[Document] = []
 
@@ -88,12 +107,17 @@ class Source:
     file: Path
     name: str
     description: str | None
-    tasks: list[TaskSource]
+    tasks: list[TaskSource | WorldTaskSource]
 
     def place(self, path: str) -> Path:
         return (self.file.parent / Path(path).expanduser()).resolve()
 
-    def where(self, task: TaskSource) -> str:
+    def answers(self) -> list[Path]:
+        """Return the tasks' hidden folders and solutions."""
+        named = (getattr(task, key, None) for task in self.tasks for key in ("hidden", "solution"))
+        return [self.place(path) for path in named if path]
+
+    def where(self, task: AnyTask) -> str:
         return f"{self.file}: task {task.name!r}"
 
 
@@ -101,16 +125,21 @@ def read_source(folder: str | Path) -> Source:
     """Read and check an authoring folder, or its `env.toml`."""
     file = Path(folder) if Path(folder).is_file() else Path(folder, "env.toml")
     top = _table(read_toml(file), _TopLevel, file)
-    if top.substrate != REPOSITORY:
+    has_worlds = any("world" in table for table in (top.defaults, *top.task))
+    substrate = top.substrate or (WORLD if has_worlds else REPOSITORY)
+    if substrate not in _TASK_KINDS:
         raise Refusal(
             "UNKNOWN_SUBSTRATE",
             f"{file}: `substrate` is {top.substrate!r}",
-            f"leave it out, or write {REPOSITORY!r}",
+            f"leave it out, or write {REPOSITORY!r} or {WORLD!r}",
         )
     if not top.task:
         raise Refusal("ENV_MALFORMED", f"{file} has no task", "add a [[task]] table")
-    _known_keys(top.defaults, TaskSource, f"{file}: [defaults]")
-    tasks = [_task(file, top.defaults, table, number) for number, table in enumerate(top.task, 1)]
+    _known_keys(top.defaults, _TASK_KINDS[substrate], f"{file}: [defaults]")
+    tasks = [
+        _task(file, substrate, top.defaults, table, number)
+        for number, table in enumerate(top.task, 1)
+    ]
     require_distinct((task.name for task in tasks), "TASK_DUPLICATE", f"{file}: the task name")
     name = refs.require_label(top.name or file.resolve().parent.name, f"{file}: `name`")
     source = Source(file, name, top.description, tasks)
@@ -163,10 +192,12 @@ def require_distinct(values: Iterable[str], code: str, what: str) -> None:
             raise Refusal(code, f"{what} {value!r} appears twice", "remove or rename one")
 
 
-def _task(file: Path, defaults: Document, table: Document, number: int) -> TaskSource:
+def _task(
+    file: Path, substrate: str, defaults: Document, table: Document, number: int
+) -> TaskSource | WorldTaskSource:
     merged = {**defaults, **table}
     where = f"{file}: task {merged.get('name', number)!r}"
-    _known_keys(merged, TaskSource, where)
+    _known_keys(merged, _TASK_KINDS[substrate], where)
     if isinstance(defaults.get("environment"), dict) and isinstance(table.get("environment"), dict):
         merged["environment"] = defaults["environment"] | table["environment"]
     if isinstance(subject := merged.get("subject"), dict):
@@ -177,31 +208,40 @@ def _task(file: Path, defaults: Document, table: Document, number: int) -> TaskS
         _known_keys(subject, Revision, f"{where}: `subject`")
     for command in merged["test"] if isinstance(merged.get("test"), list) else ():
         _known_keys(command, CommandSource, f"{where}: [[task.test]]")
-    merged["reward"] = read_reward(merged.get("reward", {"tests": 1.0}), where)
-    task = convert(merged, TaskSource, where, "ENV_MALFORMED")
+    merged["reward"] = read_reward(merged.get("reward", _USUAL_REWARDS[substrate]), where)
+    task: TaskSource | WorldTaskSource = convert(
+        merged, _TASK_KINDS[substrate], where, "ENV_MALFORMED"
+    )
     refs.require_label(task.name, f"{file}: the task name")
     for split in task.splits:
         refs.require_label(split, f"{where}: the split")
     require_distinct(task.splits, "SPLIT_DUPLICATE", f"{where}: the split")
-    if "tests" in task.reward.signals and not task.test:
-        raise Refusal(
-            "CLOSURE_VERIFIER",
-            f"{where} is scored by `tests`, and has none",
-            "add a [[task.test]] table, or give the task another `reward`",
-        )
+    for signal, key in (("tests", "test"), ("identity", "must_remain"), ("goal", "goal")):
+        if signal in task.reward.signals and not getattr(task, key, None):
+            raise Refusal(
+                "CLOSURE_VERIFIER",
+                f"{where} is scored by `{signal}`, and has no `{key}`",
+                "add that to the task, or give the task another `reward`",
+            )
     return task
 
 
-def _check_paths(source: Source, task: TaskSource) -> None:
-    subject = task.subject.git if isinstance(task.subject, Revision) else task.subject
-    for key, path in (("subject", subject), ("hidden", task.hidden), ("solution", task.solution)):
-        if path is None:
-            continue
-        place = source.place(path)
-        if not (place.is_dir() or (key == "solution" and place.is_file())):
+def _check_paths(source: Source, task: TaskSource | WorldTaskSource) -> None:
+    wanted: list[tuple[str, str | None, Callable[[Path], bool], str]]
+    if isinstance(task, WorldTaskSource):
+        wanted = [(key, getattr(task, key), Path.is_file, "file") for key in ("world", "solution")]
+    else:
+        subject = task.subject.git if isinstance(task.subject, Revision) else task.subject
+        wanted = [
+            ("subject", subject, Path.is_dir, "folder"),
+            ("hidden", task.hidden, Path.is_dir, "folder"),
+            ("solution", task.solution, Path.exists, "folder or file"),
+        ]
+    for key, path, is_there, what in wanted:
+        if path is not None and not is_there(source.place(path)):
             raise Refusal(
                 "ENV_MISSING",
-                f"{source.where(task)}: `{key}` is {path!r}, and there is no such folder",
+                f"{source.where(task)}: `{key}` is {path!r}, and there is no such {what}",
                 "paths are absolute, or relative to env.toml",
             )
 

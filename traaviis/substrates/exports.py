@@ -9,7 +9,7 @@ from pathlib import Path
 
 from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document, canonical, parse, pretty
-from traaviis.objects.documents import Event, Patch, Receipt, Trace, convert, load
+from traaviis.objects.documents import WORLD, Patch, Receipt, convert, first_event, load
 from traaviis.objects.links import closure
 from traaviis.objects.once import Once
 from traaviis.objects.packfile import Contents, read_pack, write_pack
@@ -26,10 +26,12 @@ _SNAPSHOT = "snapshot.json"
 _VERSION = "traaviis.episode-bundle.v1"
 
 
-def _layout(objects: Objects, episode_id: str) -> tuple[Document, dict[str, str], str]:
+def _layout(objects: Objects, episode_id: str) -> tuple[Document, dict[str, str], str | None]:
     """Return an export's `members`, the object in each readable file, and the snapshot's id."""
     receipt = load(objects, episode_id, Receipt)
-    snapshot_id = str(receipt.subject.get("snapshot_id"))
+    # A world is small, and lies in its task.
+    is_tree = receipt.substrate_profile != WORLD
+    snapshot_id = str(receipt.subject.get("snapshot_id")) if is_tree else None
     contents: dict[str, str] = {}
 
     def place(path: str, oid: str | None) -> str | None:
@@ -37,8 +39,7 @@ def _layout(objects: Objects, episode_id: str) -> tuple[Document, dict[str, str]
             contents[path] = oid
         return path if oid else None
 
-    events = load(objects, receipt.trace_id, Trace).events if receipt.trace_id else []
-    event = events[0] if events else Event()
+    event = first_event(objects, receipt)
     patch_id = receipt.outputs.get("patch_id")
     diff = load(objects, patch_id, Patch).diff_blob if patch_id else None
     process = (receipt.execution_facts or {}).get("agent_process")
@@ -47,7 +48,7 @@ def _layout(objects: Objects, episode_id: str) -> tuple[Document, dict[str, str]
         "task": place("task.json", receipt.task_id),
         "reward": place("reward.json", receipt.reward_id),
         "snapshot": place(_SNAPSHOT, snapshot_id),
-        "subject": _SUBJECT_PACK,
+        "subject": snapshot_id and _SUBJECT_PACK,
         "closure": _CLOSURE_PACK,
         "trace": place("evidence/trace.json", receipt.trace_id),
         "finding": place("evidence/finding.json", receipt.outputs.get("finding_id")),
@@ -105,17 +106,18 @@ class Exporter:
                 if path != _SNAPSHOT:
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
                     (folder / path).write_bytes(_printed(store, path, oid))
-            rest = closure(store, [episode_id], stop=snapshot_id.__eq__)
+            rest = closure(store, [episode_id], stop=lambda oid: oid == snapshot_id)
             self._pack(rest, episode_id, folder / _CLOSURE_PACK)
             index = {"episode_bundle_version": _VERSION, "episode_id": episode_id}
             index["created_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
             (folder / INDEX).write_bytes(pretty({**index, "members": members}))
             with self._first_of_subject.get(snapshot_id, threading.Lock):
-                self._add_subject(snapshot_id, folder)
+                if snapshot_id:
+                    self._add_subject(snapshot_id, folder)
                 if (destination / INDEX).is_file():
                     files.remove(destination)
                 folder.rename(destination)
-                self._subjects[snapshot_id] = destination
+                self._subjects[str(snapshot_id)] = destination
         finally:
             files.remove(folder)
         return destination
@@ -178,15 +180,24 @@ class Importer:
                 present[path] = entry
             elif not entry.is_dir(follow_symlinks=False):
                 raise _mismatch(f"{path} is a link or a special file")
-        if missing := {_CLOSURE_PACK, _SUBJECT_PACK, _SNAPSHOT} - present.keys():
-            raise _mismatch(f"{min(missing)} is missing")
+        if _CLOSURE_PACK not in present:
+            raise _mismatch(f"{_CLOSURE_PACK} is missing")
         episode_id, held = _unpack(batch, root / _CLOSURE_PACK, "episode")
         members, contents, snapshot_id = _layout(batch, episode_id)
-        _require_closure(held, closure(batch, [episode_id], stop=snapshot_id.__eq__))
-        shared = [os.stat(root / name) for name in (_SUBJECT_PACK, _SNAPSHOT)]
-        identity = tuple((each.st_dev, each.st_ino, each.st_ctime_ns) for each in shared)
-        if self._subjects.get(identity, lambda: self._read_subject(root)) != snapshot_id:
-            raise _mismatch(f"{_SUBJECT_PACK} holds another subject")
+        _require_closure(held, closure(batch, [episode_id], stop=lambda oid: oid == snapshot_id))
+        expected_files = {
+            *contents,
+            INDEX,
+            _CLOSURE_PACK,
+            *([_SUBJECT_PACK] if snapshot_id else []),
+        }
+        for path in sorted(present.keys() ^ expected_files):
+            raise _mismatch(f"{path} is {'not part of it' if path in present else 'missing'}")
+        if snapshot_id:
+            shared = [os.stat(root / name) for name in (_SUBJECT_PACK, _SNAPSHOT)]
+            identity = tuple((each.st_dev, each.st_ino, each.st_ctime_ns) for each in shared)
+            if self._subjects.get(identity, lambda: self._read_subject(root)) != snapshot_id:
+                raise _mismatch(f"{_SUBJECT_PACK} holds another subject")
 
         stated = {key: value for key, value in index.items() if key != "created_at"}
         expected = {
@@ -198,8 +209,6 @@ class Importer:
             raise _mismatch(f"{INDEX} does not describe {episode_id}")
         if ids.is_id(root.name) and root.name != episode_id:
             raise _mismatch(f"the folder is named for another episode than {episode_id}")
-        for path in sorted(present.keys() ^ {*contents, INDEX, _SUBJECT_PACK, _CLOSURE_PACK}):
-            raise _mismatch(f"{path} is {'not part of it' if path in present else 'missing'}")
         for path in contents.keys() - {_SNAPSHOT}:
             _require_same(batch, root, path, contents[path])
         return episode_id

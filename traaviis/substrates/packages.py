@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.documents import REPOSITORY, Change, TaskSpec, load
+from traaviis.objects.documents import Change, TaskSpec, load
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
 
 MANIFEST = "environment.json"
 BUNDLE = "TRAAVIIS_BUNDLE.json"
 SOLUTIONS = "solutions/"
+
+_ONE_TREE = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
+_ONE_WORLD = {"kind": "wrl_source", "path": "world.wrl", "world_profile": "forge.world.core.v1"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ def tree_places(manifest_subject: Document, snapshot_id: str, role: str) -> tupl
 
 def trees_of(spec: TaskSpec) -> list[tuple[str, str]]:
     """Return a task's snapshots, each with its role."""
+    if spec.world:
+        return []
     hidden = [(spec.hidden.snapshot_id, "hidden")] if spec.hidden else []
     return [(str(spec.subject.get("snapshot_id")), "subjects"), *hidden]
 
@@ -44,15 +49,14 @@ def lock_place(lock_id: str) -> str:
 
 def manifest(specs: Mapping[str, TaskSpec], splits: Mapping[str, list[str]]) -> Document:
     """Return the hashed part of an environment's manifest."""
-    snapshots = {spec.subject["snapshot_id"] for spec in specs.values()}
+    first = next(iter(specs.values()))
     subject: Document = {"kind": "per_task"}
-    if len(snapshots) == 1:
-        subject = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
-        subject["snapshot_id"] = min(snapshots)
+    if all(spec.subject == first.subject for spec in specs.values()):
+        subject = first.subject | (_ONE_WORLD if first.world else _ONE_TREE)
     rewards = sorted({spec.reward_id for spec in specs.values()})
     return {
         "environment_version": "traaviis.environment.v1",
-        "substrate_profile": REPOSITORY,
+        "substrate_profile": first.substrate_profile,
         "subject": subject,
         "tasks": [{"path": f"tasks/{task}.json", "task_id": task} for task in sorted(specs)],
         "rewards": [{"path": f"rewards/{each}.json", "reward_id": each} for each in rewards],
@@ -86,7 +90,9 @@ def write_bundle(
         tree = load(batch, snapshot_id, Snapshot)
         members.update({f"{root}/{path}": tree.file(path) for path in tree.files})
     members.update({lock_place(s.lock): Change("0644", s.lock) for s in specs.values() if s.lock})
-    if len(specs) == 1:
+    if world := "path" in environment["subject"] and next(iter(specs.values())).world:
+        members[environment["subject"]["path"]] = Change("0644", batch.put(world.source.encode()))
+    if len(specs) == 1 and not world:
         pointers = {"task": environment["tasks"][0]["path"], "snapshot": "snapshot.json"}
         pointers |= {"reward": environment["rewards"][0]["path"], "subject": "subject"}
         add("bundle.json", {"eval_bundle_version": "traaviis.eval-bundle.v1", **pointers})

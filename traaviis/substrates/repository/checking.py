@@ -1,12 +1,12 @@
 """Judging a task itself: its solution passes, doing nothing fails, and repeats agree."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from traaviis.objects.documents import Change
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
-from traaviis.substrates.packages import SOLUTIONS
+from traaviis.substrates.problems import Problem, Solution
 from traaviis.substrates.repository.expectations import (
     Miss,
     baseline_miss,
@@ -21,30 +21,13 @@ from traaviis.substrates.repository.submission import apply_diff
 _MAX_LOG_LINES = 15
 
 
-@dataclass(frozen=True)
-class Problem:
-    code: str
-    cause: str
-    tests: list[str] = field(default_factory=list)
-    log: str = ""
-
-
 @dataclass
 class _Run:
     seen: list[Observation]
     log: bytes
 
 
-def solution_of(members: Mapping[str, Change], task_id: str) -> dict[str, Change] | Change | None:
-    """Return a task's solution among a package's members: files to lay, or a diff."""
-    folder = f"{SOLUTIONS}{task_id}/"
-    laid = {path[len(folder) :]: file for path, file in members.items() if path.startswith(folder)}
-    return laid or members.get(f"{SOLUTIONS}{task_id}.diff")
-
-
-def check_task(
-    fixture: Fixture, solution: dict[str, Change] | Change | None, repeat: int
-) -> Iterator[Problem]:
+def check_task(fixture: Fixture, solution: Solution, repeat: int) -> Iterator[Problem]:
     plan, batch = fixture.plan, Batch(fixture.store)
     if fixture.plan_fault:
         yield Problem("PLAN_MALFORMED", fixture.plan_fault)
@@ -96,9 +79,7 @@ def check_task(
             )
 
 
-def _as_change(
-    fixture: Fixture, solution: dict[str, Change] | Change | None, batch: Batch
-) -> Changes | str | None:
+def _as_change(fixture: Fixture, solution: Solution, batch: Batch) -> Changes | str | None:
     if solution is None:
         return None
     if isinstance(solution, Change):
@@ -114,7 +95,7 @@ def _as_change(
 
 
 def _run(fixture: Fixture, plan: Plan, change: Changes, batch: Batch) -> _Run:
-    results = list(run_plan(fixture, plan, change, batch))
+    results = run_plan(fixture, plan, change, batch)
     return _Run([seen for _, seen, _ in results], b"".join(log for _, _, log in results))
 
 

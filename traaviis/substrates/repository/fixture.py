@@ -1,5 +1,6 @@
 """All that a repository task needs before it can run, each part made when first asked for."""
 
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 from blake3 import blake3
@@ -15,7 +16,7 @@ from traaviis.objects.trees import Snapshot, require_room
 from traaviis.sandbox import checkouts, toolchains
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import Toolchain
-from traaviis.sandbox.workspace import Checkout
+from traaviis.sandbox.workspace import Checkout, Workspace
 from traaviis.substrates.repository.changes import IgnoreRules
 from traaviis.substrates.repository.plan import Plan, read_plan
 from traaviis.substrates.repository.protection import Protection
@@ -45,12 +46,11 @@ class Fixtures:
 
         return self._trees.get(snapshot_id, read)
 
-    def checkout(self, snapshot_id: str, tree: Snapshot) -> Checkout:
+    def checkout(self, snapshot_id: str, tree: Snapshot, layered: bool) -> Checkout:
+        cache = self.sandbox.cache
         return self._checkouts.get(
-            snapshot_id,
-            lambda: checkouts.checkout(
-                self.sandbox.cache, self.store, snapshot_id, tree, layered=self.sandbox.overlays
-            ),
+            (snapshot_id, layered),
+            lambda: checkouts.checkout(cache, self.store, snapshot_id, tree, layered=layered),
             Checkout.is_present,
         )
 
@@ -85,9 +85,10 @@ class Fixture:
             except Refusal as refusal:
                 self.plan_fault = refusal.cause
 
-    @property
-    def checkout(self) -> Checkout:
-        return self._shared.checkout(self.snapshot_id, self.tree)
+    def workspace(self, *, as_copy: bool = False) -> AbstractContextManager[Workspace]:
+        layered = self.sandbox.overlays and not as_copy
+        checkout = self._shared.checkout(self.snapshot_id, self.tree, layered)
+        return self.sandbox.workspace(checkout, as_copy=as_copy)
 
     @property
     def toolchain(self) -> Toolchain:

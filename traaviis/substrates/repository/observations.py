@@ -41,22 +41,29 @@ class Observation(msgspec.Struct, omit_defaults=True):
 
 def run_plan(
     fixture: Fixture, plan: Plan, change: Changes, batch: Batch
-) -> Iterator[tuple[Command, Observation, bytes]]:
-    """Run the commands in order, in one fresh workspace. Yield each with its log."""
+) -> list[tuple[Command, Observation, bytes]]:
+    """Run the commands in order, in one fresh workspace. Return each with its log."""
     imposed = fixture.imposed
     for target in (b"", *(target.encode() for target in imposed.symlinks.values())):
         batch.put(target)
     laid = {**change, **{path: imposed.entry(path) for path in imposed.paths}}
-    with fixture.sandbox.workspace(fixture.checkout) as workspace:
-        workspace.lay(batch, *fixture.tree.edits(laid))
-        for command in plan.commands:
-            try:
-                observation, log = _run(fixture, plan, command, workspace)
-            except LaunchFailed as failure:
-                observation, log = Observation(error="not_started"), failure.cause.encode()
-            yield command, observation, log
-            if observation.exit_code is None:
-                return
+
+    def run_all(as_copy: bool) -> Iterator[tuple[Command, Observation, bytes]]:
+        with fixture.workspace(as_copy=as_copy) as workspace:
+            workspace.lay(batch, *fixture.tree.edits(laid))
+            for command in plan.commands:
+                try:
+                    observation, log = _run(fixture, plan, command, workspace)
+                except LaunchFailed as failure:
+                    observation, log = Observation(error="not_started"), failure.cause.encode()
+                yield command, observation, log
+                if observation.exit_code is None:
+                    return
+
+    results = list(run_all(as_copy=False))
+    if any(fixture.sandbox.was_tripped_by_overlay(log) for _, _, log in results):
+        return list(run_all(as_copy=True))
+    return results
 
 
 def runner_missing(log: bytes) -> Refusal:

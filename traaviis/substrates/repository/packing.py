@@ -4,29 +4,24 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec import to_builtins
-
 from traaviis.objects import paths
-from traaviis.objects.canonical import Document, parse
-from traaviis.objects.documents import REPOSITORY, Signal
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import TreeBuilder
 from traaviis.substrates.authoring import (
     CommandSource,
     Revision,
-    RewardSource,
     Source,
     TaskSource,
-    read_reward,
-    read_toml,
 )
 from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
+from traaviis.substrates.repository.identity import identity_policy
 from traaviis.substrates.repository.plan import read_plan
 from traaviis.substrates.repository.substrate import toolchain_profile
-
-_CONTRACTS = {"finding_completeness": "residency.finding.v1"}
+from traaviis.substrates.tasks import stated, task_basics, whole_if_possible
 
 Locker = Callable[[Sequence[str], Sequence[str]], Document]
 
@@ -38,37 +33,26 @@ class TaskPacker:
         self._batch = batch
         self._lock = lock
         self._snapshots: dict[object, str] = {}
-        private = (path for task in source.tasks for path in (task.hidden, task.solution) if path)
-        self._private = {source.file.resolve(), *map(source.place, private), batch.path}
+        self._private = {source.file.resolve(), *source.answers(), batch.path}
 
     def task(self, task: TaskSource) -> str:
         where = self._source.where(task)
         plan = test_plan(task)
         tools = read_plan(plan, where).tools if plan else []
         lock = self._lock(task.requirements, tools) if task.requirements else None
-        policy = {
-            "policy_version": "traaviis.agent-run-policy.v2",
-            "command_mode": "argv",
-            "shell": False,
-            "timeout_seconds": _seconds(task.timeout),
-            "environment": task.environment or None,
-            "writable_paths": None if task.writable is None else sorted(set(task.writable)),
-        }
+        writable = None if task.writable is None else sorted(set(task.writable))
         document = {
-            "task_spec_version": "traaviis.task.v1",
-            "substrate_profile": REPOSITORY,
-            "subject": {"snapshot_id": self._subject(task)},
-            "instructions": {"objective": task.objective},
-            **reward_binding(task.reward, self._batch),
+            **task_basics(task, REPOSITORY, self._batch, writable),
+            "subject": {"snapshot_id": (snapshot_id := self._subject(task))},
             "termination": {"mode": "one_shot"},
-            "agent_run_policy": _stated(policy),
+            "identity_policy": identity_policy(self._batch, snapshot_id, task.must_remain, where),
             "test_plan": plan,
             "hidden": task.hidden and {"snapshot_id": self.overlay(task, "hidden", task.hidden)},
             "protected": sorted(set(task.protected)) or None,
             "must_cite": sorted({paths.normalize(path, where) for path in task.must_cite}) or None,
             "lock": lock and self._batch.put_json(lock),
         }
-        return self._batch.put_document("task", _stated(document))
+        return self._batch.put_document("task", stated(document))
 
     def overlay(self, task: TaskSource, key: str, path: str) -> str:
         """Freeze a folder that is laid over the subject."""
@@ -140,48 +124,16 @@ def test_plan(task: TaskSource) -> Document | None:
     }
 
 
-def reward_binding(reward: RewardSource, batch: Batch) -> Document:
-    """Store a reward, and return the keys that bind a task to it."""
-    signals = {}
-    for name, given in reward.signals.items():
-        signal = given if isinstance(given, Signal) else Signal(given)
-        contract = signal.verifier or _CONTRACTS.get(name, f"residency.{name}.v1")
-        signals[name] = {"verifier": contract, "weight": signal.weight}
-    document = {
-        "reward_spec_version": "traaviis.reward.v1",
-        "substrate_profile": REPOSITORY,
-        "signals": signals,
-        "caps": to_builtins(reward.caps) or None,
-        "aggregation": "terminal",
-    }
-    required = reward.signals if reward.required is None else reward.required
-    return {
-        "reward_id": batch.put_document("rew", _stated(document)),
-        "verifier_plan": {
-            "required": sorted(set(required)),
-            "not_applicable": sorted(set(reward.not_applicable)),
-        },
-    }
-
-
-def read_reward_file(file: Path, batch: Batch) -> Document:
-    """Store the reward in a TOML or JSON file, and return the keys that bind a task to it."""
-    is_toml = file.suffix == ".toml"
-    table = read_toml(file) if is_toml else parse(file.read_bytes(), file, "ENV_MALFORMED")
-    table.pop("reward_id", None)
-    return reward_binding(read_reward(table.get("reward", table), file), batch)
-
-
 def _command(command: CommandSource) -> Document:
     def listed(tests: list[str] | None) -> list[str] | None:
         return None if tests is None else sorted(set(tests))
 
-    return _stated(
+    return stated(
         {
             "tool": command.run[0],
             "args": command.run[1:],
             "cwd": command.cwd,
-            "timeout_seconds": _seconds(command.timeout),
+            "timeout_seconds": whole_if_possible(command.timeout),
             "baseline": command.baseline and {"allowed_exit_codes": sorted(set(command.baseline))},
             "patched": command.patched and {"allowed_exit_codes": sorted(set(command.patched))},
             "fail_to_pass": listed(command.fail_to_pass),
@@ -189,12 +141,3 @@ def _command(command: CommandSource) -> Document:
             "report": command.report,
         }
     )
-
-
-def _seconds(value: float | None) -> float | None:
-    return int(value) if value is not None and value.is_integer() else value
-
-
-def _stated(document: Document) -> Document:
-    """Defaults are never written in."""
-    return {key: value for key, value in document.items() if value is not None}

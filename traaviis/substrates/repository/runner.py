@@ -1,34 +1,27 @@
 """Running an agent on a repository task, and recording what it did as an attempt."""
 
-import os
-import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from msgspec import to_builtins
 
-from traaviis.kernel.protocol import Attempt, Notes
-from traaviis.objects import files, ids, paths, trees
+from traaviis.kernel.protocol import Attempt
+from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes, Snapshot
-from traaviis.sandbox.launch import Launch, Mount
-from traaviis.sandbox.workspace import Touched, Workspace, walk_left_behind
+from traaviis.sandbox.launch import Launch
+from traaviis.sandbox.workspace import Touched, Workspace
 from traaviis.substrates.agents import AdmittedAgent
+from traaviis.substrates.launching import launch_agent
 from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.secrets import Secrets
-from traaviis.substrates.usage import usage_of
 
-DEFAULT_TIMEOUT = 1800
 MAX_DIFF_BYTES = 64 << 20
 MAX_RESULT_BYTES = 1 << 20
-MAX_NOTES = 256
-MAX_NOTES_BYTES = 64 << 20
 
-_EXCHANGE = "/trvs"
 _MAX_LISTED = 20
 
 
@@ -41,53 +34,28 @@ class _Outputs:
 
 
 def run_agent(
-    fixture: Fixture, agent: AdmittedAgent, batch: Batch, on_ready: Callable[[], None]
+    fixture: Fixture,
+    agent: AdmittedAgent,
+    batch: Batch,
+    on_ready: Callable[[], None],
+    as_copy: bool = False,
 ) -> Attempt:
-    spec, sandbox, secrets = fixture.task.spec, fixture.sandbox, agent.secrets
-    policy, objective, toolchain = (
-        spec.agent_run_policy,
-        spec.instructions.objective,
-        fixture.toolchain,
-    )
-    invocation = agent.invocation(objective, fixture.tree, "PYTHONPATH" in policy.environment)
-    transcript_bytes = MAX_NOTES_BYTES if agent.agent.transcript else 0
-    environment = {
-        **policy.environment,
-        "PATH": toolchain.path,
-        **agent.agent.env,
-        **agent.secret_values,
-        "TRVS_TASK": f"{_EXCHANGE}/task.json",
-        "TRVS_NOTES": f"{_EXCHANGE}/notes",
-    }
-    with sandbox.workspace(fixture.checkout) as workspace, sandbox.folder() as exchange:
-        os.mkdir(f"{exchange}/notes")
-        trees.write_file(f"{exchange}/task.json", [canonical({"objective": objective})], "0644")
-        shared = Mount(str(exchange), _EXCHANGE, writable=True)
-        outcome = sandbox.run(
-            Launch(
-                invocation.argv,
-                policy.timeout_seconds or DEFAULT_TIMEOUT,
-                environment,
-                workspace,
-                mounts=[*toolchain.mounts, *invocation.mounts, shared],
-                max_output=max(policy.max_output_bytes, transcript_bytes) + secrets.longest,
-                network=agent.agent.network,
-                allowed_hosts=agent.agent.allow_hosts,
-                on_ready=on_ready,
-            )
+    sandbox, secrets, toolchain = fixture.sandbox, agent.secrets, fixture.toolchain
+    with fixture.workspace(as_copy=as_copy) as workspace:
+        setting = Launch(
+            [], 0, {"PATH": toolchain.path}, workspace, mounts=toolchain.mounts, on_ready=on_ready
         )
+        run = launch_agent(sandbox, agent, fixture.task.spec, fixture.tree, setting, batch)
+        if not as_copy and sandbox.was_tripped_by_overlay(run.stderr):
+            # That was our doing, so it starts afresh. No test has run, so it has learnt nothing.
+            return run_agent(fixture, agent, batch, lambda: None, as_copy=True)
         touched = changes.survey(workspace, fixture.tree, fixture.ignore_rules)
         output_paths = (fixture.patch_path, fixture.result_path)
         found = changes.read_change(
             workspace, touched, fixture.tree, fixture.ignore_rules, batch, secrets, output_paths
         )
         outputs = _read_outputs(fixture, workspace, touched, secrets)
-        kept_notes = _read_notes(exchange, secrets)
 
-    limit = policy.max_output_bytes
-    if agent.agent.transcript:
-        kept_notes[agent.agent.transcript] = secrets.scrub_head(outcome.stdout, transcript_bytes)
-    stdout, stderr = (secrets.scrub_head(each, limit) for each in (outcome.stdout, outcome.stderr))
     policed = [
         *found.changes,
         *found.left_out,
@@ -95,30 +63,19 @@ def run_agent(
     ]
     violations = sorted({path for path in policed if not fixture.is_writable(path)})
     event = {
-        "command": invocation.recorded,
+        "command": run.command,
         "cwd": ".",
-        "environment_keys": sorted(environment),
-        "exit_code": outcome.exit_code,
-        "stdout_digest": batch.put(stdout),
-        "stderr_digest": batch.put(stderr),
+        "environment_keys": run.environment_keys,
+        "exit_code": run.facts["agent_process"]["exit_code"],
+        "stdout_digest": batch.put(run.stdout),
+        "stderr_digest": batch.put(run.stderr),
         **_file_digests(fixture.tree, found.changes, outputs.content),
         "result_file_digest": ids.object_id(outputs.content.get(fixture.result_path, b"")),
         "policy_violations_digest": batch.put_json(violations),
     }
     patch, finding = _patch(fixture, found, outputs, batch), _finding(fixture, outputs, secrets)
     irregular = {"output_faults": outputs.faults, "files_left_out": found.left_out[:_MAX_LISTED]}
-    facts = {
-        "execution_facts_version": "residency.execution-facts.v1",
-        "runner": sandbox.facts(),
-        "sandbox": agent.facts(),
-        "agent_process": {
-            "termination": outcome.termination,
-            "exit_code": outcome.exit_code,
-            "stdout_truncated": outcome.stdout_truncated or len(outcome.stdout) > limit,
-            "stderr_truncated": outcome.stderr_truncated or len(outcome.stderr) > limit,
-        },
-        **{name: value for name, value in irregular.items() if value},
-    }
+    facts = run.facts | {name: value for name, value in irregular.items() if value}
     trace = {"trace_version": "residency.trace.v1", "events": [event]}
     return Attempt(
         task_id=fixture.task.id,
@@ -128,11 +85,7 @@ def run_agent(
             "patch_id": batch.put_document("patch", patch) if patch else None,
         },
         execution_facts=facts,
-        notes=Notes(
-            {f"agent/{name}": batch.put(data) for name, data in kept_notes.items()},
-            {"agent": round(outcome.seconds, 3)},
-            usage_of(kept_notes, kept_notes.get(agent.agent.transcript or "", stdout)),
-        ),
+        notes=run.notes,
     )
 
 
@@ -213,19 +166,3 @@ def _file_digests(tree: Snapshot, change: Changes, outputs: dict[str, bytes]) ->
         "files_deleted_digest": ids.fingerprint(deleted),
         "file_modes_changed_digest": ids.fingerprint(modes),
     }
-
-
-def _read_notes(exchange: Path, secrets: Secrets) -> dict[str, bytes]:
-    """Return the regular files that the agent left in its notes, smallest first while they fit."""
-    sizes = {
-        path: status.st_size
-        for path, status in walk_left_behind(exchange)
-        if path.startswith("notes/") and stat.S_ISREG(status.st_mode) and paths.is_safe(path)
-    }
-    notes, room = {}, MAX_NOTES_BYTES
-    for path in sorted(sizes, key=lambda path: (sizes[path], path))[:MAX_NOTES]:
-        room -= sizes[path]
-        if room >= 0:
-            name = secrets.scrub_text(os.path.relpath(path, "notes"))
-            notes[name] = secrets.scrub((exchange / path).read_bytes())
-    return notes

@@ -80,7 +80,7 @@ class RepositorySubmission:
 def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> Changes | str:
     """Return the change that a diff makes, whole, or the reason that it makes none."""
     sandbox, tree = fixture.sandbox, fixture.tree
-    with sandbox.workspace(fixture.checkout) as workspace:
+    with fixture.workspace() as workspace:
         for options, text in _readings(diff):
             argv = ["git", "apply", "--unidiff-zero", "--whitespace=nowarn", *options, "-"]
             if sandbox.run(Launch(argv, 300, workspace=workspace, stdin=text)).exit_code == 0:

@@ -1,14 +1,21 @@
 """The repository substrate as the kernel sees it."""
 
 import platform
+from collections.abc import Callable, Iterator
 
+from traaviis.engine.engines import Engine
 from traaviis.kernel.protocol import Attempt, Task, Verifier
+from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.store import Batch, Store
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.substrates.repository import verifiers
+from traaviis.substrates.agents import AdmittedAgent
+from traaviis.substrates.problems import Problem, Solution
+from traaviis.substrates.repository import runner, verifiers
+from traaviis.substrates.repository.checking import check_task
 from traaviis.substrates.repository.fixture import Fixtures
+from traaviis.substrates.repository.identity import IdentityVerifier
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
 from traaviis.substrates.repository.tests_verifier import TestsVerifier
 
@@ -28,13 +35,29 @@ class RepositorySubstrate:
     def __init__(self, store: Store, sandbox: Sandbox, jobs: int) -> None:
         self.fixtures = Fixtures(store, sandbox, jobs)
 
-    def verifiers(self, *, trust_cache: bool) -> dict[str, Verifier]:
+    def verifiers(self, engine: Engine | None, *, trust_cache: bool) -> dict[str, Verifier]:
         return {
             "citations": verifiers.CitationsVerifier(),
             "finding_completeness": verifiers.FindingVerifier(),
             "patch": verifiers.PatchVerifier(),
             "tests": TestsVerifier(self.fixtures, trust_cache=trust_cache),
+            **({"identity": IdentityVerifier(self.fixtures, engine)} if engine else {}),
         }
+
+    def run_agent(
+        self,
+        kernel: Kernel,
+        session: str,
+        agent: AdmittedAgent,
+        batch: Batch,
+        on_ready: Callable[[], None],
+    ) -> Attempt:
+        return runner.run_agent(self.fixtures.of(kernel.task(session)), agent, batch, on_ready)
+
+    def check(
+        self, kernel: Kernel, task: Task, solution: Solution, repeat: int
+    ) -> Iterator[Problem]:
+        return check_task(self.fixtures.of(task), solution, repeat)
 
     def interact(self, task: Task) -> None:
         """A repository has no steps: the agent works on it, and what it leaves is judged."""

@@ -6,6 +6,7 @@ import msgspec
 
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects.canonical import Document
+from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.once import Once
 from traaviis.objects.store import Batch
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
@@ -54,7 +55,7 @@ class TestsVerifier:
         self._baselines: Once[_Phase] = Once(keep=256)
 
     def applies(self, task: Task) -> bool:
-        return task.spec.test_plan is not None
+        return task.spec.substrate_profile == REPOSITORY and task.spec.test_plan is not None
 
     def check_fixture(self, task: Task) -> Verdict | None:
         fixture = self._fixtures.of(task)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import ids, paths
+from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.refusal import Refusal
 from traaviis.substrates.repository.submission import RepositorySubmission
 
@@ -41,7 +42,7 @@ def _fail(reason: str) -> Verdict:
 
 class _NeedsNoFixture:
     def applies(self, task: Task) -> bool:
-        return True
+        return task.spec.substrate_profile == REPOSITORY
 
     def check_fixture(self, task: Task) -> Verdict | None:
         return None

@@ -1,0 +1,78 @@
+"""The parts of a task's document that every substrate has: its words, its reward, its policy."""
+
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from traaviis.objects.canonical import Document, parse
+from traaviis.objects.documents import WORLD, Signal
+from traaviis.objects.store import Batch
+from traaviis.substrates.authoring import AnyTask, RewardSource, read_reward, read_toml
+
+_CONTRACTS = {"finding_completeness": "finding"}
+
+# They earn nothing, and always run: if one disagrees, the episode has no score.
+_WORLD_CHECKS = dict.fromkeys(("reference", "native", "oracle"), 0.0)
+
+
+def task_basics(
+    task: AnyTask, profile: str, batch: Batch, writable: list[str] | None = None
+) -> Document:
+    policy = {
+        "policy_version": "traaviis.agent-run-policy.v2",
+        "command_mode": "argv",
+        "shell": False,
+        "timeout_seconds": whole_if_possible(task.timeout),
+        "environment": task.environment or None,
+        "writable_paths": writable,
+    }
+    return {
+        "task_spec_version": "traaviis.task.v1",
+        "substrate_profile": profile,
+        "instructions": {"objective": task.objective},
+        "agent_run_policy": stated(policy),
+        **reward_binding(task.reward, profile, batch),
+    }
+
+
+def reward_binding(reward: RewardSource, profile: str, batch: Batch) -> Document:
+    """Store a reward, and return the keys that bind a task to it."""
+    required = set(reward.signals if reward.required is None else reward.required)
+    weights, signals = reward.signals, {}
+    if profile == WORLD:
+        weights, required = _WORLD_CHECKS | weights, required | {"reference"}
+    for name, given in weights.items():
+        signal = given if isinstance(given, Signal) else Signal(given)
+        contract = f"{profile.partition('.')[0]}.{_CONTRACTS.get(name, name)}.v1"
+        signals[name] = {"verifier": signal.verifier or contract, "weight": signal.weight}
+    document = {
+        "reward_spec_version": "traaviis.reward.v1",
+        "substrate_profile": profile,
+        "signals": signals,
+        "caps": to_builtins(reward.caps) or None,
+        "aggregation": "terminal",
+    }
+    return {
+        "reward_id": batch.put_document("rew", stated(document)),
+        "verifier_plan": {
+            "required": sorted(required),
+            "not_applicable": sorted(set(reward.not_applicable)),
+        },
+    }
+
+
+def read_reward_file(file: Path, profile: str, batch: Batch) -> Document:
+    """Store the reward in a TOML or JSON file, and return the keys that bind a task to it."""
+    is_toml = file.suffix == ".toml"
+    table = read_toml(file) if is_toml else parse(file.read_bytes(), file, "ENV_MALFORMED")
+    table.pop("reward_id", None)
+    return reward_binding(read_reward(table.get("reward", table), file), profile, batch)
+
+
+def whole_if_possible(value: float | None) -> float | None:
+    return int(value) if value is not None and value.is_integer() else value
+
+
+def stated(document: Document) -> Document:
+    """Defaults are never written in."""
+    return {key: value for key, value in document.items() if value is not None}

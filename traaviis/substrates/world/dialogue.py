@@ -1,0 +1,65 @@
+"""The JSON lines that a world's agent speaks. They translate to the kernel, and hold no rules."""
+
+from traaviis.kernel.sessions import Kernel
+from traaviis.objects.canonical import Document, canonical, parse
+from traaviis.objects.refusal import Refusal
+from traaviis.substrates.secrets import Secrets
+
+MAX_LINE_BYTES = 1 << 16
+MAX_MESSAGES = 1_000_000
+
+_OPS = "send one JSON object a line, with `op` set to observe, step, reset or finish"
+
+
+class Dialogue:
+    def __init__(self, kernel: Kernel, session: str, secrets: Secrets | None = None) -> None:
+        self._kernel = kernel
+        self._session = session
+        self._secrets = secrets or Secrets()
+        self._unfinished = b""
+        self._messages = 0
+        self.is_over = False
+
+    def greet(self) -> bytes:
+        spec = self._kernel.task(self._session).spec
+        assert spec.world
+        task = {"objective": spec.instructions.objective, "world": spec.world.source}
+        return _line({"ok": True, **task, "observation": self._kernel.observe(self._session)})
+
+    def hear(self, printed: bytes) -> bytes:
+        if self.is_over:
+            return b""
+        *lines, rest = (self._unfinished + (printed or b"\n")).split(b"\n")
+        # Enough of an endless line is kept to refuse it when it ends.
+        self._unfinished = rest[: MAX_LINE_BYTES + 1]
+        return b"".join(
+            _line(self.answer(line)) for line in lines if line.strip() and not self.is_over
+        )
+
+    def answer(self, line: bytes) -> Document:
+        self._messages += 1
+        self.is_over = self._messages >= MAX_MESSAGES
+        try:
+            if len(line) > MAX_LINE_BYTES:
+                raise Refusal("ACTION_MALFORMED", f"a line is over {MAX_LINE_BYTES} bytes", _OPS)
+            message = parse(line, "the line", "ACTION_MALFORMED")
+            if self._secrets.longest:
+                message = parse(self._secrets.scrub(canonical(message)), "", "ACTION_MALFORMED")
+            return {"ok": True, "observation": self._carry_out(message)}
+        except Refusal as refusal:
+            return {"ok": False, "code": refusal.code, "error": f"{refusal.cause}; {refusal.hint}"}
+
+    def _carry_out(self, message: Document) -> Document:
+        match message.pop("op", None):
+            case "step":
+                return self._kernel.step(self._session, message)
+            case "reset":
+                return self._kernel.reset(self._session)
+            case "observe" | "finish" as op:
+                self.is_over = self.is_over or op == "finish"
+                return self._kernel.observe(self._session)
+        raise Refusal("ACTION_MALFORMED", "the line has no known `op`", _OPS)
+
+
+def _line(document: Document) -> bytes:
+    return canonical(document) + b"\n"

@@ -1,0 +1,89 @@
+"""A world as a session steps it, and the film that its steps amount to."""
+
+import functools
+import json
+from typing import TYPE_CHECKING
+
+from traaviis.kernel.protocol import Attempt, Task
+from traaviis.objects.canonical import Document, canonical
+from traaviis.objects.documents import TaskSpec, WorldSpec
+from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.store import Batch
+
+if TYPE_CHECKING:
+    from traaviis.engine.world import World
+
+
+@functools.lru_cache(64)
+def _lowered(source: str) -> "World":
+    from traaviis.engine.world import lower
+
+    return lower(source)
+
+
+def world_of(spec: TaskSpec, where: object) -> tuple["World", WorldSpec]:
+    """Return a task's world, which must be the one that its subject names."""
+    if spec.world is None:
+        raise Refusal("SUBSTRATE_NOT_EVALUABLE", f"{where} has no goal", "pack it from an env.toml")
+    world = _lowered(spec.world.source)
+    if spec.subject != {"semantic_artifact_id": world.id}:
+        raise Disagreement("REOPEN_SUBJECT_ID", f"{where} holds another world", "pack it again")
+    return world, spec.world
+
+
+class WorldInteraction:
+    def __init__(self, task: Task) -> None:
+        # Loaded here, so that repository tasks never pay for the engine.
+        from traaviis.engine import fold, scenario
+
+        self._scenarios = scenario
+        self._new_fold, self._film_hash = fold.Fold, fold.film_hash
+        self._task_id = task.id
+        self.world, self.spec = world_of(task.spec, task.id)
+        self.reset()
+
+    def observe(self) -> Document:
+        view: Document = self._fold.view()
+        view["epochs_left"] = self.spec.max_epochs - len(self._films)
+        return view
+
+    def step(self, action: Document) -> Document:
+        """Add one epoch of input. An action that is refused changes nothing."""
+        claims = action.get("claims", [])
+        if not isinstance(claims, list) or action.keys() - {"claims"}:
+            raise Refusal("ACTION_MALFORMED", "an action has only `claims`, a list", "correct it")
+        if len(self._films) >= self.spec.max_epochs:
+            cause = f"all {self.spec.max_epochs} epochs are used"
+            raise Refusal("EPOCHS_EXHAUSTED", cause, "finish, or reset")
+        self._films.append(self._film_hash(self._fold.step(claims)))
+        # As bytes, so that a caller who goes on using its objects cannot alter the record.
+        self._batches.append(sorted(map(canonical, claims)))
+        return self.observe()
+
+    def reset(self) -> Document:
+        """Build epoch 0 anew. What was done before leaves no trace."""
+        self._fold = self._new_fold(self.world, self.spec.numeric_faults)
+        self._films: list[str] = []
+        self._batches: list[list[bytes]] = []
+        return self.observe()
+
+    def scenario(self) -> Document | None:
+        """Return the steps so far as a scenario, which needs at least one."""
+        batches = [[json.loads(claim) for claim in batch] for batch in self._batches]
+        faults = self.spec.numeric_faults
+        return self._scenarios.make_scenario(self.world, faults, batches) if batches else None
+
+    def film(self) -> Document:
+        """Its id covers the world, the scenario and every epoch."""
+        scenario = self.scenario()
+        return {
+            "film_version": "traaviis.film.v1",
+            "semantic_artifact_id": self.world.id,
+            "scenario_digest": scenario and self._scenarios.scenario_id(scenario),
+            "initial_runtime": {"numeric_faults": self.spec.numeric_faults},
+            "epoch_batches": [epoch["claims"] for epoch in scenario["epochs"]] if scenario else [],
+            "films": self._films,
+        }
+
+    def attempt(self, batch: Batch) -> Attempt:
+        return Attempt(task_id=self._task_id, trace_id=batch.put_document("film", self.film()))

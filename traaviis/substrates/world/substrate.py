@@ -1,0 +1,105 @@
+"""The world substrate as the kernel sees it."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from traaviis.engine import VERSION
+from traaviis.engine.engines import Engine
+from traaviis.kernel.protocol import Attempt, Task, Verifier
+from traaviis.kernel.sessions import Kernel
+from traaviis.objects import ids
+from traaviis.objects.canonical import Document
+from traaviis.objects.documents import WORLD, Change
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.sandbox.launch import SYSTEM_PATH, Launch
+from traaviis.sandbox.sandbox import Sandbox
+from traaviis.substrates.agents import AdmittedAgent
+from traaviis.substrates.launching import launch_agent
+from traaviis.substrates.problems import Problem, Solution
+from traaviis.substrates.world.dialogue import Dialogue
+from traaviis.substrates.world.interaction import WorldInteraction
+from traaviis.substrates.world.verifiers import FilmVerifier, GoalVerifier, WorldSubmission
+
+
+class _Film(msgspec.Struct):
+    epoch_batches: list[list[Document]]
+
+
+class WorldSubstrate:
+    profile = WORLD
+    replayability = "exact"
+    output_names: tuple[str, ...] = ()
+    derived_fact_names: tuple[str, ...] = ()
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    def verifiers(self, engine: Engine | None) -> dict[str, Verifier]:
+        found: dict[str, Verifier] = {"goal": GoalVerifier()}
+        for name in ("reference", "native", "oracle"):
+            if engine and engine.available(name):
+                found[name] = FilmVerifier(name, engine)
+        return found
+
+    def interact(self, task: Task) -> WorldInteraction:
+        return WorldInteraction(task)
+
+    def open(self, task: Task, attempt: Attempt, batch: Batch) -> WorldSubmission:
+        """Play a film's claims again. A film that they do not give is no evidence at all."""
+        played, film_id = WorldInteraction(task), str(attempt.trace_id)
+        film = batch.document(film_id)
+        try:
+            for claims in msgspec.convert(film, _Film).epoch_batches:
+                played.step({"claims": claims})
+            if ids.document_id("film", played.film()) != film_id:
+                raise ValueError("its claims give another film in this world")
+        except (ValueError, Refusal) as cause:
+            raise Refusal("DOCUMENT_MALFORMED", f"{film_id}: {cause}", "get a good copy") from cause
+        return WorldSubmission(
+            played.spec.source, played.scenario(), film["films"], played.observe()
+        )
+
+    def verifying_facts(self, task: Task) -> Document:
+        return {"execution_facts_version": "residency.execution-facts.v1", "engine": VERSION}
+
+    def run_agent(
+        self,
+        kernel: Kernel,
+        session: str,
+        agent: AdmittedAgent,
+        batch: Batch,
+        on_ready: Callable[[], None],
+    ) -> Attempt:
+        """However the agent ends, its attempt is where the world then stands."""
+        dialogue = Dialogue(kernel, session, agent.secrets)
+        setting = Launch([], 0, {"PATH": SYSTEM_PATH}, conversation=dialogue, on_ready=on_ready)
+        run = launch_agent(self._sandbox, agent, kernel.task(session).spec, (), setting, batch)
+        dialogue.hear(b"")
+        streams = {"agent/stdout": run.stdout, "agent/stderr": run.stderr}
+        run.notes.files.update({name: batch.put(data) for name, data in streams.items() if data})
+        attempt = kernel.attempt(session, batch)
+        return msgspec.structs.replace(attempt, execution_facts=run.facts, notes=run.notes)
+
+    def check(
+        self, kernel: Kernel, task: Task, solution: Solution, repeat: int
+    ) -> Iterator[Problem]:
+        """A world repeats exactly, and its verifiers show that, so once is enough."""
+
+        def play(moves: bytes) -> Document:
+            session = kernel.start(task.id)
+            dialogue = Dialogue(kernel, session)
+            dialogue.hear(moves + b"\n")
+            verdicts = kernel.finalize(session, None, Batch(kernel.store)).verdicts
+            kernel.close(session)
+            return {n: v.detail for n, v in verdicts.items() if v.state in ("fail", "error")}
+
+        if not play(b""):
+            yield Problem("NOTHING_PASSES", "doing nothing passes: the world starts at its goal")
+        if isinstance(solution, Change):
+            for name, detail in play(kernel.store.read(solution.blob)).items():
+                unmet = [f"{place} {value}" for place, value in detail.get("unmet", {}).items()]
+                yield Problem(
+                    "SOLUTION_FAILS", f"the solution fails `{name}`: {detail['reason']}", unmet
+                )
