@@ -17,6 +17,9 @@ from traaviis.objects.refusal import Refusal
 from traaviis.objects.scratch import Scratch
 from traaviis.sandbox.sizes import footprint, parse_size
 
+# Raise this when what an entry holds changes. Older entries are then unused, and get trimmed.
+_LAYOUT = 1
+
 
 class Entry:
     """A cached folder. It is not trimmed for as long as this object lives."""
@@ -154,7 +157,7 @@ def _locate() -> Path:
 
 
 def _digest(key: object) -> str:
-    return blake3(json.dumps(key, sort_keys=True).encode()).hexdigest(16)
+    return blake3(json.dumps([_LAYOUT, key], sort_keys=True).encode()).hexdigest(16)
 
 
 def _sound_size(folder: Path) -> int | None:
