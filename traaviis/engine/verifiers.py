@@ -1,6 +1,8 @@
 """The three ways to compute a run's films. They must agree byte for byte."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
 
 from traaviis.engine.fold import Fold
 from traaviis.engine.scenario import check_scenario
@@ -8,6 +10,8 @@ from traaviis.engine.world import World, require_runnable
 from traaviis.objects.canonical import Document
 
 NAMES = ("reference", "native", "oracle")
+
+_NO_WASMTIME = "wasmtime is not installed: run `pip install wasmtime`"
 
 
 class NotApplicable(Exception):
@@ -21,7 +25,7 @@ class Unavailable(Exception):
 def availability(name: str) -> str | None:
     """Return the reason that a verifier cannot load, or None. Nothing heavy is imported."""
     _require_known(name)
-    return "the native verifier is not built" if name == "native" else None
+    return _NO_WASMTIME if name == "native" and not _wasmtime_library() else None
 
 
 def films(name: str, world: World, scenario: Document) -> Iterator[str]:
@@ -31,9 +35,40 @@ def films(name: str, world: World, scenario: Document) -> Iterator[str]:
     faults = scenario["initial_runtime"]["numeric_faults"]
     require_runnable(world, faults)
     batches = [epoch["claims"] for epoch in scenario["epochs"]]
-    if name != "reference":
-        raise Unavailable(f"the {name} verifier is not built")
+    if name == "native":
+        return _native(world, faults, batches)
+    if name == "oracle":
+        return _oracle(world, faults, batches)
     return map(Fold(world, faults).step, batches)
+
+
+def _native(world: World, faults: list[str], batches: list[list[Document]]) -> Iterator[str]:
+    from traaviis.engine.native import Machine
+    from traaviis.engine.wasm import WasmError
+
+    library = _wasmtime_library()
+    if not library:
+        raise Unavailable(_NO_WASMTIME)
+    try:
+        return Machine(library, world.plan, set(faults)).films(batches)
+    except WasmError as cause:
+        raise Unavailable(str(cause)) from cause
+
+
+def _oracle(world: World, faults: list[str], batches: list[list[Document]]) -> Iterator[str]:
+    from traaviis.engine.oracle import Oracle, outside_domain
+
+    if reason := outside_domain(world.graph):
+        raise NotApplicable(reason)
+    return Oracle(world.graph, world.document.get("async_routes", []), faults).films(batches)
+
+
+def _wasmtime_library() -> str | None:
+    """Find the shared library inside the `wasmtime` package, without importing the package."""
+    package = find_spec("wasmtime")
+    if not package or not package.origin:
+        return None
+    return min(map(str, Path(package.origin).parent.glob("*/_*wasmtime.*")), default=None)
 
 
 def _require_known(name: str) -> None:
