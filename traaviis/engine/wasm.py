@@ -1,7 +1,7 @@
 """Wasmtime, called through its C API.
 
-Importing the `wasmtime` package binds every function of the library, which takes longer than all
-the rest of a verification. So this loads the library that the package ships, and binds a few.
+Importing the `wasmtime` package binds every function of the library, which takes about as long as
+Python takes to start. So this loads the library that the package ships, and binds a few.
 """
 
 import ctypes
