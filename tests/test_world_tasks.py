@@ -114,7 +114,7 @@ def test_the_sealed_film_is_the_one_that_the_world_commands_give(lab):
         ),
         ('echo \'{"op": "finish"}\'; cat > /dev/null; echo \'{"op": "reset"}\'', 1),
         ('printf \'{"op": "reset"}\'', 0),
-        ('yes \'{"op": "step"}\'', 0),
+        ('yes \'{"op": "reset"}\'', 0),
     ],
 )
 def test_an_agent_that_quits_or_talks_nonsense_is_scored_on_where_the_world_stands(
