@@ -4,10 +4,14 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from common import TRVS, row, run, seconds, side_by_side
+from common import TRVS, row, run, seconds, side_by_side, workbench
 
+import traaviis
+from traaviis.engine.fold import Fold
 from traaviis.engine.scenario import make_scenario
 from traaviis.engine.verifiers import NAMES, films
 from traaviis.engine.world import lower
@@ -68,11 +72,36 @@ def growth(verifier: str) -> None:
         )
 
 
+def stepping() -> None:
+    epochs = 20_000
+    with workbench(), traaviis.Store(create=True) as store, traaviis.Harness(store) as harness:
+        traaviis.init("lab", "golden-spinner")
+        settings = Path("lab/env.toml")
+        settings.write_text(settings.read_text().replace("max_epochs = 12", f"max_epochs = {epochs}"))
+        [task] = traaviis.pack(store, "lab").tasks("all")
+        kernel, world = harness.kernel([task]), lower(Path("lab/spinner.wrl").read_text())
+
+        def per_epoch(step: Callable[[Any], object], nothing: object) -> float:
+            began = time.process_time()
+            for _ in range(epochs):
+                step(nothing)
+            return (time.process_time() - began) / epochs * 1e6
+
+        took = side_by_side(
+            5,
+            bare=lambda: per_epoch(Fold(world, ["ob"]).step, []),
+            kernel=lambda: per_epoch(functools.partial(kernel.step, kernel.start(task)), {}),
+        )
+    times = f"{took['kernel']:.0f} µs over {took['bare']:.0f} µs"
+    row("A step through the kernel over the bare fold", f"{took['kernel'] / took['bare']:.1f}x ({times})", "at most 3x")
+
+
 def main() -> None:
     # An installed package has its bytecode, and the embedded engine is the one measured.
     for name in ("PYTHONDONTWRITEBYTECODE", "TRVS_FORGE_DIR"):
         os.environ.pop(name, None)
     start_up()
+    stepping()
     for verifier in NAMES:
         growth(verifier)
 

@@ -41,6 +41,7 @@ _HOMES = {
     "run_agent": "plumbing.run_agent",
     "run_world": "porcelain.worlds.run",
     "score": "plumbing.score",
+    "serving": "porcelain.serve",
     "show": "porcelain.show",
     "show_ref": "plumbing.show_ref",
     "unpack_objects": "plumbing.unpack_objects",

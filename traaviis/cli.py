@@ -29,6 +29,7 @@ _SECTIONS = {
         "show": ("porcelain.show", "Explain an episode, a task, an environment or a run"),
         "report": ("porcelain.report", "Write a run as one HTML, CSV or Markdown file"),
         "verify-episode": ("porcelain.verify_episode", "Replay episodes with no agent"),
+        "serve": ("porcelain.serve", "Let outside clients drive episodes: ORS, MCP, JSON lines"),
         "doctor": ("porcelain.doctor", "Check this machine, and say how to get a sandbox"),
     },
     "Sharing": {

@@ -16,6 +16,14 @@ class Refusal(Exception):
         return f"[{self.code}] {self.cause}"
 
 
+def extra_missing(extra: str, what: str) -> Refusal:
+    return Refusal(
+        "EXTRA_MISSING",
+        f"{what} needs a library that is not installed",
+        f"in the traaviis checkout, run: pip install '.[{extra}]'",
+    )
+
+
 class Disagreement(Refusal):
     """The evidence was read, and it is not what it claims to be."""
 

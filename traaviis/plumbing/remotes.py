@@ -15,7 +15,7 @@ from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import convert
 from traaviis.objects.packfile import Contents
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, extra_missing
 
 FORMAT = "traaviis.remote.v1"
 TRANSFERS_AT_ONCE = 16
@@ -60,11 +60,7 @@ class Remote:
         try:
             self._fs, root = fsspec.url_to_fs(str(url))
         except ImportError as cause:
-            raise Refusal(
-                "EXTRA_MISSING",
-                f"{self.protocol}:// needs a library that is not installed",
-                f"in the traaviis checkout, run: pip install '.[{_EXTRAS[self.protocol]}]'",
-            ) from cause
+            raise extra_missing(str(_EXTRAS[self.protocol]), f"{self.protocol}://") from cause
         self._root = root.rstrip("/")
 
     def names(self) -> list[str] | None:

@@ -53,6 +53,8 @@ class Header(Struct, kw_only=True):
     candidates: list[str] = []
     # The name of the evaluation that this one scores again.
     rescored_from: str | None = None
+    # Clients chose its tasks and attempts, so it has no plan to finish.
+    served: bool = False
     started: float = 0.0
     finished: bool = False
     totals: Document | None = None

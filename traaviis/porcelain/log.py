@@ -40,6 +40,7 @@ def describe_run(store: Store, kept: Kept) -> Document:
         "agent": None if kept.is_batch else (header.agent or {}).get("command"),
         "candidates": header.candidates,
         "rescored_from": header.rescored_from,
+        "served": header.served,
         "finished": header.finished,
         "episodes": header.planned if header.finished else done,
         "planned": header.planned,
@@ -49,6 +50,8 @@ def describe_run(store: Store, kept: Kept) -> Document:
 
 
 def result_of(run: Document) -> str:
+    if run["served"] and not run["finished"]:
+        return f"served, {run['episodes']} kept so far"
     if not run["finished"]:
         return f"unfinished, {run['episodes']} of {run['planned']} kept"
     if run["kind"] == "batch":

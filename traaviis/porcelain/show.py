@@ -104,7 +104,7 @@ def _print_episode(shown: Document, limit: int | None) -> None:
     receipt, record = shown["receipt"], shown["record"] or {}
     facts, outcome = receipt["execution_facts"] or {}, runs.outcome_of(receipt)
     exit_code = (facts.get("agent_process") or {}).get("exit_code")
-    ending = f"{outcome['ending']}" + (f", exit code {exit_code}" if exit_code else "")
+    ending = f"{outcome['ending'] or 'remote'}" + (f", exit code {exit_code}" if exit_code else "")
     ending += ", output cut" if outcome["flooded"] else ""
     spent = [f"{what} {seconds:.2f} s" for what, seconds in record.get("seconds", {}).items()]
     spent += [f"{what} {value:g}" for what, value in record.get("usage", {}).items()]

@@ -71,7 +71,7 @@ class Watchdog:
         began = time.monotonic()
         if not may_be_over and began < self._next_measurement:
             return False
-        size, complete = _measure(self._folders)
+        size, complete = measure(self._folders)
         size += sum(dict(_unnamed_files(processes)).values())
         self._next_measurement = began + (time.monotonic() - began) / _MEASURING_SHARE
         return size - self._spare > room or (may_be_over and not complete)
@@ -108,7 +108,7 @@ def _proportional(process: str, resident: int) -> int:
         return 0
 
 
-def _measure(folders: Sequence[str]) -> tuple[int, bool]:
+def measure(folders: Sequence[str]) -> tuple[int, bool]:
     """Return the space that trees take, and whether all of them could be seen."""
     size, complete = 0, True
     pending = list(folders)

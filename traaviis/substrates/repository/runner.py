@@ -1,9 +1,9 @@
 """Running an agent on a repository task, and recording what it did as an attempt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects import files, ids
@@ -40,7 +40,7 @@ def run_agent(
     on_ready: Callable[[], None],
     as_copy: bool = False,
 ) -> Attempt:
-    sandbox, secrets, toolchain = fixture.sandbox, agent.secrets, fixture.toolchain
+    sandbox, toolchain = fixture.sandbox, fixture.toolchain
     with fixture.workspace(as_copy=as_copy) as workspace:
         setting = Launch(
             [], 0, {"PATH": toolchain.path}, workspace, mounts=toolchain.mounts, on_ready=on_ready
@@ -49,34 +49,51 @@ def run_agent(
         if not as_copy and sandbox.was_tripped_by_overlay(run.stderr):
             # That was our doing, so it starts afresh. No test has run, so it has learnt nothing.
             return run_agent(fixture, agent, batch, lambda: None, as_copy=True)
-        touched = changes.survey(workspace, fixture.tree, fixture.ignore_rules)
-        output_paths = (fixture.patch_path, fixture.result_path)
-        found = changes.read_change(
-            workspace, touched, fixture.tree, fixture.ignore_rules, batch, secrets, output_paths
-        )
-        outputs = _read_outputs(fixture, workspace, touched, secrets)
+        event = {
+            "command": run.command,
+            "cwd": ".",
+            "environment_keys": run.environment_keys,
+            "exit_code": run.facts["agent_process"]["exit_code"],
+            "stdout_digest": batch.put(run.stdout),
+            "stderr_digest": batch.put(run.stderr),
+        }
+        attempt = read_attempt(fixture, workspace, [event], batch, agent.secrets)
+    return structs.replace(
+        attempt, execution_facts=run.facts | attempt.execution_facts, notes=run.notes
+    )
 
+
+def read_attempt(
+    fixture: Fixture,
+    workspace: Workspace,
+    events: list[Document],
+    batch: Batch,
+    secrets: Secrets,
+    handed_in: Mapping[str, bytes] | None = None,
+) -> Attempt:
+    """Read what is left in a workspace. `handed_in` stands in for output files, by their paths."""
+    touched = changes.survey(workspace, fixture.tree, fixture.ignore_rules)
+    output_paths = (fixture.patch_path, fixture.result_path)
+    found = changes.read_change(
+        workspace, touched, fixture.tree, fixture.ignore_rules, batch, secrets, output_paths
+    )
+    outputs = _read_outputs(fixture, workspace, touched, secrets, handed_in or {})
     policed = [
         *found.changes,
         *found.left_out,
         *(outputs.content if fixture.polices_outputs else ()),
     ]
     violations = sorted({path for path in policed if not fixture.is_writable(path)})
-    event = {
-        "command": run.command,
-        "cwd": ".",
-        "environment_keys": run.environment_keys,
-        "exit_code": run.facts["agent_process"]["exit_code"],
-        "stdout_digest": batch.put(run.stdout),
-        "stderr_digest": batch.put(run.stderr),
+    last = {
+        **events[-1],
         **_file_digests(fixture.tree, found.changes, outputs.content),
         "result_file_digest": ids.object_id(outputs.content.get(fixture.result_path, b"")),
         "policy_violations_digest": batch.put_json(violations),
     }
     patch, finding = _patch(fixture, found, outputs, batch), _finding(fixture, outputs, secrets)
     irregular = {"output_faults": outputs.faults, "files_left_out": found.left_out[:_MAX_LISTED]}
-    facts = run.facts | {name: value for name, value in irregular.items() if value}
-    trace = {"trace_version": "residency.trace.v1", "events": [event]}
+    facts = {name: value for name, value in irregular.items() if value}
+    trace = {"trace_version": "residency.trace.v1", "events": [*events[:-1], last]}
     return Attempt(
         task_id=fixture.task.id,
         trace_id=batch.put_document("trace", trace),
@@ -85,7 +102,6 @@ def run_agent(
             "patch_id": batch.put_document("patch", patch) if patch else None,
         },
         execution_facts=facts,
-        notes=run.notes,
     )
 
 
@@ -95,13 +111,19 @@ def patch_document(change: Changes | None = None, diff_blob: str | None = None) 
 
 
 def _read_outputs(
-    fixture: Fixture, workspace: Workspace, touched: Touched, secrets: Secrets
+    fixture: Fixture,
+    workspace: Workspace,
+    touched: Touched,
+    secrets: Secrets,
+    handed_in: Mapping[str, bytes],
 ) -> _Outputs:
-    outputs = _Outputs()
+    outputs = _Outputs(dict(handed_in))
     for name, path, limit in (
         ("patch", fixture.patch_path, MAX_DIFF_BYTES),
         ("result", fixture.result_path, MAX_RESULT_BYTES),
     ):
+        if path in handed_in:
+            continue
         if path in fixture.tree and path not in touched.written:
             continue  # It is the subject's own file, and no answer.
         try:

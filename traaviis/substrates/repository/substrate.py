@@ -16,6 +16,7 @@ from traaviis.substrates.repository import runner, verifiers
 from traaviis.substrates.repository.checking import check_task
 from traaviis.substrates.repository.fixture import Fixtures
 from traaviis.substrates.repository.identity import IdentityVerifier
+from traaviis.substrates.repository.remote import TOOLS, RemoteWorkspace
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
 from traaviis.substrates.repository.tests_verifier import TestsVerifier
 
@@ -29,6 +30,7 @@ def toolchain_profile(*, locked: bool) -> str:
 class RepositorySubstrate:
     profile = REPOSITORY
     replayability = "verification"
+    tools = TOOLS
     output_names: tuple[str, ...] = ("finding_id", "patch_id")
     derived_fact_names: tuple[str, ...] = (SET_ASIDE,)
 
@@ -53,6 +55,9 @@ class RepositorySubstrate:
         on_ready: Callable[[], None],
     ) -> Attempt:
         return runner.run_agent(self.fixtures.of(kernel.task(session)), agent, batch, on_ready)
+
+    def remote(self, kernel: Kernel, session: str, batch: Batch) -> RemoteWorkspace:
+        return RemoteWorkspace(self.fixtures.of(kernel.task(session)), batch)
 
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int

@@ -11,6 +11,13 @@ MAX_MESSAGES = 1_000_000
 _OPS = "send one JSON object a line, with `op` set to observe, step, reset or finish"
 
 
+def briefing(kernel: Kernel, session: str) -> Document:
+    spec = kernel.task(session).spec
+    assert spec.world
+    task = {"objective": spec.instructions.objective, "world": spec.world.source}
+    return {**task, "observation": kernel.observe(session)}
+
+
 class Dialogue:
     def __init__(self, kernel: Kernel, session: str, secrets: Secrets | None = None) -> None:
         self._kernel = kernel
@@ -21,10 +28,7 @@ class Dialogue:
         self.is_over = False
 
     def greet(self) -> bytes:
-        spec = self._kernel.task(self._session).spec
-        assert spec.world
-        task = {"objective": spec.instructions.objective, "world": spec.world.source}
-        return _line({"ok": True, **task, "observation": self._kernel.observe(self._session)})
+        return _line({"ok": True, **briefing(self._kernel, self._session)})
 
     def hear(self, printed: bytes) -> bytes:
         if self.is_over:

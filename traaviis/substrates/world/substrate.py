@@ -20,6 +20,7 @@ from traaviis.substrates.launching import launch_agent
 from traaviis.substrates.problems import Problem, Solution
 from traaviis.substrates.world.dialogue import Dialogue
 from traaviis.substrates.world.interaction import WorldInteraction
+from traaviis.substrates.world.remote import TOOLS, RemoteWorld
 from traaviis.substrates.world.verifiers import FilmVerifier, GoalVerifier, WorldSubmission
 
 
@@ -30,6 +31,7 @@ class _Film(msgspec.Struct):
 class WorldSubstrate:
     profile = WORLD
     replayability = "exact"
+    tools = TOOLS
     output_names: tuple[str, ...] = ()
     derived_fact_names: tuple[str, ...] = ()
 
@@ -81,6 +83,9 @@ class WorldSubstrate:
         run.notes.files.update({name: batch.put(data) for name, data in streams.items() if data})
         attempt = kernel.attempt(session, batch)
         return msgspec.structs.replace(attempt, execution_facts=run.facts, notes=run.notes)
+
+    def remote(self, kernel: Kernel, session: str, batch: Batch) -> RemoteWorld:
+        return RemoteWorld(kernel, session, batch)
 
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int

@@ -1,0 +1,1 @@
+"""Other protocols, translated to ours. An adapter holds no rules of its own."""

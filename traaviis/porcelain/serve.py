@@ -1,0 +1,171 @@
+"""`serve`: let outside clients drive an environment's episodes."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+from traaviis.objects import refs
+from traaviis.objects.refusal import extra_missing
+from traaviis.objects.store import Store
+from traaviis.plumbing.console import say
+from traaviis.plumbing.desk import Desk
+from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.open_environment import Environment, open_environment, store_for
+from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.plumbing.runs import Run
+from traaviis.porcelain.evaluate import header_of
+from traaviis.porcelain.filling import reward_range
+from traaviis.report.summary import summarize
+from traaviis.sandbox.launch import Confinement
+
+
+@contextlib.contextmanager
+def serving(
+    store: Store,
+    environment: str | Path | Environment,
+    *,
+    split: str = "all",
+    name: str | None = None,
+    max_sessions: int = 256,
+    idle_seconds: float = 900,
+    jobs: int | None = None,
+    confinement: Confinement | None = None,
+) -> Iterator[Desk]:
+    """Admit an environment, and yield the desk that keeps its episodes as `evals/NAME`."""
+    opened = (
+        environment
+        if isinstance(environment, Environment)
+        else open_environment(store, environment)
+    )
+    with Harness(store, confinement, max_sessions) as harness:
+        harness.sandbox.hide(filter(None, [opened.origin]))
+        header = header_of(harness, opened, split, 1, None)
+        header.served = True
+        with Run.begin(store, header, name) as run:
+            scorers = jobs or len(os.sched_getaffinity(0))
+            desk = Desk(
+                harness,
+                opened,
+                run,
+                max_sessions=max_sessions,
+                idle_seconds=idle_seconds,
+                scorers=scorers,
+            )
+            stopping = threading.Event()
+
+            def expire() -> None:
+                while not stopping.wait(min(idle_seconds / 4, 5)):
+                    desk.expire()
+
+            threading.Thread(target=expire, daemon=True).start()
+            try:
+                yield desk
+            finally:
+                stopping.set()
+                desk.close_all()
+                header.planned = len(run.records)
+                index = run.index(harness.registry.runtime_context())
+                summary = summarize(index["episodes"], 1, reward_range(store, desk.tasks))
+                run.seal(index | {"summary": summary})
+
+
+@click.command("serve")
+@click.argument("environment", metavar="ENV")
+@click.option("--ors", is_flag=True, help="Speak the Open Reward Standard, over HTTP.")
+@click.option(
+    "--mcp", is_flag=True, help="Speak MCP: on stdio, or with --port or --http over HTTP."
+)
+@click.option("--jsonl", is_flag=True, help="Speak JSON lines, on stdio.")
+@click.option("--http", is_flag=True, help="With --mcp: serve HTTP, at /mcp.")
+@click.option("--split", default="all", show_default=True)
+@click.option("--task", help="With --jsonl: start this task at once.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Others need TRVS_API_KEY.")
+@click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one.  [default: 8080]")
+@click.option("--public-name", "names", multiple=True, help="Another host name that clients use.")
+@click.option("--name", help="Keep the episodes as evals/NAME.  [default: a new name]")
+@click.option("--max-sessions", type=click.IntRange(1, 4096), default=256, show_default=True)
+@click.option("--idle-timeout", type=click.FloatRange(0.1), default=900, show_default=True)
+@jobs_option
+@confinement_options
+def command(
+    environment: str,
+    ors: bool,
+    mcp: bool,
+    jsonl: bool,
+    http: bool,
+    split: str,
+    task: str | None,
+    host: str,
+    port: int | None,
+    names: tuple[str, ...],
+    name: str | None,
+    max_sessions: int,
+    idle_timeout: float,
+    jobs: int | None,
+    confinement: Confinement,
+) -> None:
+    """Serve an environment to trainers and hosted agents. Their episodes show up in `trvs log`.
+
+    \b
+    Examples:
+      trvs serve lab --ors --split test --port 8080
+      trvs serve lab --mcp
+    """
+    if ors + mcp + jsonl != 1:
+        raise click.UsageError("give one of --ors, --mcp and --jsonl")
+    if name is not None:
+        refs.require_label(name, "--name")
+    on_http = ors or (mcp and (http or port is not None))
+    try:
+        from traaviis.adapters import jsonl as lines
+
+        if on_http:
+            from traaviis.adapters import ors as standard
+            from traaviis.adapters import web
+        if mcp:
+            from traaviis.adapters import mcp as protocol
+    except ImportError as cause:
+        raise extra_missing("mcp" if mcp else "serve", "`trvs serve`") from cause
+
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(store_for(environment))
+        opened = open_environment(store, environment)
+        opened.tasks(split)
+        if on_http:
+            key = os.environ.get("TRVS_API_KEY")
+            address = web.Address(host, 8080 if port is None else port, key, names)
+            listener = stack.enter_context(address.listen())
+        # Each session may wait on one call, and closing one needs a thread too.
+        pool = ThreadPoolExecutor(2 * max_sessions)
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        desk = stack.enter_context(
+            serving(
+                store,
+                opened,
+                split=split,
+                name=name,
+                max_sessions=max_sessions,
+                idle_seconds=float("inf") if jsonl else idle_timeout,
+                jobs=jobs,
+                confinement=confinement,
+            )
+        )
+        where = "stdio"
+        if on_http:
+            shown = f"[{host}]" if ":" in host else host
+            where = f"http://{shown}:{listener.getsockname()[1]}{'/mcp' if mcp else ''}"
+        say(f"serving {opened.name} on {where}, keeping episodes in {desk.run.name}", err=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            if on_http:
+                app = (protocol if mcp else standard).application(desk, pool)
+                web.run(app, address, listener, desk.close_all)
+            elif mcp:
+                protocol.serve_stdio(desk, pool)
+            else:
+                lines.serve_lines(desk, sys.stdin.buffer, sys.stdout.buffer, task)

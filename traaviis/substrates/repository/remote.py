@@ -1,0 +1,152 @@
+"""A repository in a client's hands: a live workspace, where each call is an event of the trace."""
+
+import contextlib
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from traaviis.kernel.protocol import Attempt
+from traaviis.objects.canonical import Document, canonical, parse
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.sandbox import watchdog
+from traaviis.sandbox.launch import Launch, LaunchFailed
+from traaviis.substrates.launching import DEFAULT_TIMEOUT
+from traaviis.substrates.repository.fixture import Fixture
+from traaviis.substrates.repository.runner import read_attempt
+from traaviis.substrates.secrets import Secrets
+from traaviis.substrates.tools import REMOTE_RUNNER, Parameter, Reply, Tool
+
+MAX_CALLS = 10_000
+
+_PATH = Parameter("The file's path, relative to the workspace.")
+_FINDING = (
+    'What was wrong, as JSON: {"summary": "...", "citations": [{"path": "...", "start_line": 1, '
+    '"end_line": 1, "quote": "those whole lines"}]}. Plain text is taken as the summary.'
+)
+
+TOOLS = {
+    "bash": Tool(
+        "Run a command in the workspace, with no network. Only the workspace's files last to the "
+        "next call: not /tmp, variables, the current folder or background processes.",
+        {"command": Parameter("The command line.")},
+    ),
+    "read_file": Tool("Return a file's text.", {"path": _PATH}),
+    "write_file": Tool(
+        "Write a whole file, and any folders above it.",
+        {"path": _PATH, "content": Parameter("The file's new text.")},
+    ),
+    "submit": Tool(
+        "End the episode, and be scored on the workspace as it stands.",
+        {
+            "finding": Parameter(_FINDING, required=False, is_json=True),
+            "diff": Parameter("A git diff to be scored in place of the edits.", required=False),
+        },
+        ends_episode=True,
+    ),
+}
+
+# Files are read and written inside the sandbox too, so that no link leads out of it.
+_WRITE = 'mkdir -p -- "$(dirname -- "$1")" && cat > "$1"'
+
+
+class RemoteWorkspace:
+    def __init__(self, fixture: Fixture, batch: Batch) -> None:
+        self._fixture = fixture
+        self._batch = batch
+        self._events: list[Document] = []
+        self._seconds_left = fixture.task.spec.agent_run_policy.timeout_seconds or DEFAULT_TIMEOUT
+        self._spent = ""
+        self._stack = contextlib.ExitStack()
+        self._workspace = self._stack.enter_context(fixture.workspace())
+
+    def briefing(self) -> Reply:
+        objective = self._fixture.task.spec.instructions.objective
+        text = f"{objective.rstrip()}\n\nThe repository is in /workspace. Call `submit` when done."
+        return Reply(text, {"objective": objective})
+
+    def use(self, tool: str, arguments: Mapping[str, str]) -> Reply:
+        if self._spent:
+            raise Refusal("EPISODE_SPENT", f"this episode has used up its {self._spent}", "submit")
+        subject, content = arguments.get("command", arguments.get("path", "")), None
+        if "\0" in subject:
+            raise Refusal("INPUT_INVALID", "a command or a path cannot hold NUL", "remove it")
+        argv = ["bash", "-c", subject] if tool == "bash" else ["cat", "--", subject]
+        if tool == "write_file":
+            argv, content = ["sh", "-c", _WRITE, "sh", subject], arguments["content"].encode()
+        fixture, policy = self._fixture, self._fixture.task.spec.agent_run_policy
+        environment = {**policy.environment, "PATH": fixture.toolchain.path}
+        launch = Launch(
+            argv,
+            self._seconds_left,
+            environment,
+            self._workspace,
+            mounts=fixture.toolchain.mounts,
+            stdin=content,
+            max_output=policy.max_output_bytes,
+        )
+        try:
+            outcome = fixture.sandbox.run(launch)
+        except LaunchFailed as failure:
+            # Its own words may hold the host's paths, which are none of a client's business.
+            cause = "the command could not be started: it is too long, or the workspace is locked"
+            raise Refusal("INPUT_INVALID", cause, "use `write_file`, or submit") from failure
+        recorded = [tool, subject, *([] if content is None else [self._batch.put(content)])]
+        self._note(recorded, outcome.exit_code, outcome.stdout, outcome.stderr)
+        self._charge(outcome.seconds)
+        text = (outcome.stdout + outcome.stderr).decode(errors="replace")
+        if outcome.stdout_truncated or outcome.stderr_truncated:
+            text += "\n[output cut]"
+        if outcome.exit_code is None:
+            text += f"\n[{outcome.termination}]"
+        elif outcome.exit_code:
+            text += f"\n[exit code {outcome.exit_code}]"
+        return Reply(text, {"output": text, "exit_code": outcome.exit_code})
+
+    def attempt(self, arguments: Mapping[str, str]) -> Attempt:
+        fixture, handed_in = self._fixture, {}
+        if arguments.get("diff", "").strip():
+            handed_in[fixture.patch_path] = arguments["diff"].encode()
+        if finding := arguments.get("finding"):
+            try:
+                stated = parse(finding.encode(), "finding")
+            except Refusal:
+                stated = {"summary": finding}
+            handed_in[fixture.result_path] = canonical({"finding": stated})
+        self._note(["submit"], None, b"", b"")
+        attempt = read_attempt(
+            fixture, self._workspace, self._events, self._batch, Secrets(), handed_in
+        )
+        confined = not fixture.sandbox.confinement.trusted_local
+        facts = {
+            "execution_facts_version": "residency.execution-facts.v1",
+            "runner": {"profile": REMOTE_RUNNER, "calls_run_under": fixture.sandbox.facts()},
+            "sandbox": {
+                "filesystem": "isolated" if confined else "observed",
+                "network": "none" if confined else "unrestricted",
+            },
+        }
+        return structs.replace(attempt, execution_facts=facts | attempt.execution_facts)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _note(
+        self, command: list[str], exit_code: int | None, stdout: bytes, stderr: bytes
+    ) -> None:
+        streams = {
+            "stdout_digest": self._batch.put(stdout),
+            "stderr_digest": self._batch.put(stderr),
+        }
+        self._events.append({"command": command, "cwd": ".", "exit_code": exit_code, **streams})
+
+    def _charge(self, seconds: float) -> None:
+        """The task's timeout and the disk limit hold for all calls together."""
+        self._seconds_left -= seconds
+        size, _ = watchdog.measure([str(self._workspace.root)])
+        if self._seconds_left <= 0:
+            self._spent = "time"
+        elif len(self._events) >= MAX_CALLS:
+            self._spent = "calls"
+        elif size - self._workspace.spare > self._fixture.sandbox.confinement.limits.disk:
+            self._spent = "disk"
