@@ -77,7 +77,9 @@ def stepping() -> None:
     with workbench(), traaviis.Store(create=True) as store, traaviis.Harness(store) as harness:
         traaviis.init("lab", "golden-spinner")
         settings = Path("lab/env.toml")
-        settings.write_text(settings.read_text().replace("max_epochs = 12", f"max_epochs = {epochs}"))
+        settings.write_text(
+            settings.read_text().replace("max_epochs = 12", f"max_epochs = {epochs}")
+        )
         [task] = traaviis.pack(store, "lab").tasks("all")
         kernel, world = harness.kernel([task]), lower(Path("lab/spinner.wrl").read_text())
 
@@ -93,7 +95,11 @@ def stepping() -> None:
             kernel=lambda: per_epoch(functools.partial(kernel.step, kernel.start(task)), {}),
         )
     times = f"{took['kernel']:.0f} µs over {took['bare']:.0f} µs"
-    row("A step through the kernel over the bare fold", f"{took['kernel'] / took['bare']:.1f}x ({times})", "at most 3x")
+    row(
+        "A step through the kernel over the bare fold",
+        f"{took['kernel'] / took['bare']:.1f}x ({times})",
+        "at most 3x",
+    )
 
 
 def main() -> None:

@@ -16,6 +16,8 @@ NOBODY = 65534
 AS_NOBODY = f"""
 import ctypes, encodings.utf_8_sig, importlib, os, pathspec, sys
 from traaviis import cli
+from traaviis.engine.engines import load_engine
+load_engine().available("native")
 for module, _ in cli._COMMANDS.values():
     importlib.import_module("traaviis." + module)
 os.setgroups([])

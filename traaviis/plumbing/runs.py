@@ -195,7 +195,7 @@ def name_in_use(ref: str) -> Refusal:
     return Refusal(
         "NAME_IN_USE",
         f"{ref} exists already",
-        f"add --resume to go on with it, choose another name, or `trvs update-ref -d {ref}`",
+        f"choose another name, or `trvs update-ref -d {ref}`; a stopped run goes on with --resume",
     )
 
 
