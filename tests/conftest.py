@@ -14,10 +14,12 @@ NOBODY = 65534
 
 # Root's Python may lie where no other user can read it, so all is imported before root is given up.
 AS_NOBODY = f"""
-import ctypes, encodings.utf_8_sig, importlib, os, pathspec, sys
+import ctypes, encodings.utf_8_sig, importlib, lmdb, os, pathspec, sys, tempfile
 from traaviis import cli
 from traaviis.engine.engines import load_engine
 load_engine().available("native")
+with tempfile.TemporaryDirectory() as folder:
+    lmdb.open(folder).close()
 for module, _ in cli._COMMANDS.values():
     importlib.import_module("traaviis." + module)
 os.setgroups([])

@@ -45,7 +45,8 @@ def test_the_sample_env_toml_packs(bench):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
