@@ -129,6 +129,12 @@ class Bench:
     def write(self, files):
         write(self.path, files)
 
+    def edit_lab(self, old, new):
+        """Replace text in `lab/env.toml`, which must hold it."""
+        text = (self / "lab/env.toml").read_text()
+        assert old in text
+        self.write({"lab/env.toml": text.replace(old, new)})
+
     def start(self, *arguments, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         argv = [*self.prefix, TRVS, *map(str, arguments)]

@@ -58,8 +58,7 @@ def test_an_agent_reaches_only_what_it_is_allowed(bench, option, reached, networ
 @pytest.mark.parametrize("option", ["--network", "--allow-host=127.0.0.1:9"])
 def test_tests_never_get_the_network_or_the_secrets(bench, option):
     closed = "test $(grep -c : /proc/net/dev) = 1 && test -z $KEY$HTTPS_PROXY && test $(wc -l < /proc/net/tcp) = 1 && grep -q yes"
-    text = (bench.shell_lab() / "lab/env.toml").read_text().replace("grep -q yes", closed)
-    bench.write({"lab/env.toml": text})
+    bench.shell_lab().edit_lab("grep -q yes", closed)
     assert (
         bench.packed().episode(ANSWER, option, "--pass-env=KEY", env={"KEY": SECRET})["reward"] == 1
     )

@@ -120,13 +120,7 @@ def test_candidates_run_one_at_a_time_and_each_episode_is_replayed_once(bench):
         },
     )
     counting = f"grep -q yes answer.txt && echo test >> '{log}'"
-    bench.write(
-        {
-            "lab/env.toml": (bench / "lab/env.toml")
-            .read_text()
-            .replace("grep -q yes answer.txt", counting)
-        }
-    )
+    bench.edit_lab("grep -q yes answer.txt", counting)
     bench.packed().run(*BATCH, "--trusted-local", "-j4")
     lines = log.read_text().split()
     assert "".join(line for line in lines if line != "test") == "xxxxyyyyzzzz"
@@ -136,13 +130,7 @@ def test_candidates_run_one_at_a_time_and_each_episode_is_replayed_once(bench):
 def test_a_batch_fails_only_on_an_evidence_mismatch(bench):
     prepare(bench, flaky=["sh", "-c", ANSWER], idle=["true"])
     once = f"grep -q yes answer.txt && {{ mkdir '{bench / '1'}' || mkdir '{bench / '2'}'; }}"
-    bench.write(
-        {
-            "lab/env.toml": (bench / "lab/env.toml")
-            .read_text()
-            .replace("grep -q yes answer.txt", once)
-        }
-    )
+    bench.edit_lab("grep -q yes answer.txt", once)
     result = bench.packed().run(*BATCH, "--trusted-local", "--output=out", code=1)
     assert "[EPISODE_EVIDENCE_MISMATCH]" in result.err
     assert not (bench / "out/comparisons").exists()

@@ -139,9 +139,7 @@ def test_corrected_tests_rescore_one_side_and_compare_asks_for_the_other(bench):
     bench.shell_lab("a", "b").pack()
     for name, script in (("exact", ANSWER), ("sloppy", "echo yesno > answer.txt")):
         bench.evaluate(f"--name={name}", *sh(script))
-    bench.write(
-        {"lab/env.toml": (bench / "lab/env.toml").read_text().replace("grep -q", "grep -qx")}
-    )
+    bench.edit_lab("grep -q", "grep -qx")
     assert (
         bench.packed()
         .run("rescore", "sloppy", "--env=lab", "--name=sloppy2")

@@ -148,13 +148,7 @@ def test_edited_totals_fail(evaluated):
 def test_a_batch_travels_whole_and_equal_baselines_run_once(bench, stranger):
     prepare(bench, good=["sh", "-c", ANSWER], idle=["true"])
     counting = f"grep -q yes answer.txt || ! echo >> '{bench / 'baselines'}'"
-    bench.write(
-        {
-            "lab/env.toml": (bench / "lab/env.toml")
-            .read_text()
-            .replace("grep -q yes answer.txt", counting)
-        }
-    )
+    bench.edit_lab("grep -q yes answer.txt", counting)
     bench.packed().run(*BATCH, "--name=b", "--trusted-local")
     bench.run("archive", "b", stranger / "b.trvs")
     (bench / "baselines").unlink()
