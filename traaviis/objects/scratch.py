@@ -15,9 +15,10 @@ _PREFIX = "trvs-scratch-"
 class Scratch:
     """A folder that is locked for as long as its process uses it."""
 
-    def __init__(self, parent: Path | None = None) -> None:
+    def __init__(self, parent: Path | None = None, *, sweeping: bool = True) -> None:
         parent = parent or Path(tempfile.gettempdir())
-        sweep(parent)
+        if sweeping:
+            sweep(parent)
         # It takes the name that `sweep` looks for only once it is locked.
         unnamed = Path(tempfile.mkdtemp(prefix="trvs-new-", dir=parent))
         self._lock = os.open(unnamed, os.O_RDONLY)

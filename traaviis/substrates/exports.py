@@ -14,6 +14,7 @@ from traaviis.objects.links import closure
 from traaviis.objects.once import Once
 from traaviis.objects.packfile import Contents, read_pack, write_pack
 from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.scratch import Scratch, sweep
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.substrates.admission import MAX_MEMBER_DOCUMENT_BYTES, Folder
 
@@ -94,14 +95,16 @@ class Exporter:
 
     def write_index(self, index: Document) -> None:
         self.output.mkdir(parents=True, exist_ok=True)
+        sweep(self.output)
         files.write_whole(self.output / EVALUATION, pretty(index))
 
     def _export(self, episode_id: str) -> Path:
         store, destination = self._store, self.output / episode_id
         members, contents, snapshot_id = _layout(store, episode_id)
         self.output.mkdir(parents=True, exist_ok=True)
-        folder = files.temporary_name(destination)
-        try:
+        # A sweep lists the whole folder, so `write_index` does it once for all episodes.
+        with Scratch(self.output, sweeping=False) as scratch:
+            folder = scratch.path / episode_id
             for path, oid in contents.items():
                 if path != _SNAPSHOT:
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -118,8 +121,6 @@ class Exporter:
                     files.remove(destination)
                 folder.rename(destination)
                 self._subjects[str(snapshot_id)] = destination
-        finally:
-            files.remove(folder)
         return destination
 
     def _add_subject(self, snapshot_id: str, folder: Path) -> None:
