@@ -18,6 +18,7 @@ from traaviis.plumbing.console import say
 _SECTIONS = {
     "Daily commands": {
         "init": ("porcelain.init", "Start an environment from a template"),
+        "import": ("porcelain.importing", "Make tasks from git history, SWE-bench or Harbor"),
         "pack": ("porcelain.pack", "Freeze an env.toml folder into the store"),
         "check": ("porcelain.check", "Find bad tasks before an agent is paid for"),
         "eval": ("porcelain.evaluate", "Run an agent on an environment's tasks and score it"),
@@ -25,6 +26,7 @@ _SECTIONS = {
         "batch": ("porcelain.batch", "Run several agents on the same tasks and rank them"),
         "compare": ("porcelain.compare", "Compare two evaluations, or two episodes"),
         "rescore": ("porcelain.rescore", "Score kept work under another reward or other tests"),
+        "grade": ("porcelain.grade", "Score ready-made diffs, with no agent"),
         "log": ("porcelain.log", "List evaluations and batches"),
         "show": ("porcelain.show", "Explain an episode, a task, an environment or a run"),
         "report": ("porcelain.report", "Write a run as one HTML, CSV or Markdown file"),

@@ -70,6 +70,8 @@ class Verdict:
     state: State
     detail: Document = field(default_factory=dict)
     logs: Mapping[str, bytes] = field(default_factory=dict)
+    # What the signal's weight is multiplied by, where that is not 1 for a pass and else 0.
+    value: float | None = None
 
 
 class Submission(Protocol):

@@ -100,7 +100,9 @@ def _seal(
 ) -> Episode:
     states = dict.fromkeys([*task.signals, *WORLD_SIGNALS], "not_applicable")
     states |= {name: verdict.state for name, verdict in verdicts.items()}
-    result = score(task.reward, states, task.spec.verifier_plan.required, trespassed=trespassed)
+    values = {name: each.value for name, each in verdicts.items() if each.value is not None}
+    required = task.spec.verifier_plan.required
+    result = score(task.reward, states, required, trespassed=trespassed, values=values)
     started = run["trace_id"] is not None
     evidence, versions = {}, {}
     for name, verdict in verdicts.items():

@@ -17,7 +17,12 @@ class Score(NamedTuple):
 
 
 def score(
-    reward: Reward, states: Mapping[str, str], required: Collection[str], *, trespassed: bool
+    reward: Reward,
+    states: Mapping[str, str],
+    required: Collection[str],
+    *,
+    trespassed: bool,
+    values: Mapping[str, float] | None = None,
 ) -> Score:
     if trespassed:
         return Score(0.0, "invalid")
@@ -25,7 +30,8 @@ def score(
         return Score(None, "error")
     if any(states[name] == "not_applicable" for name in required):
         return Score(None, "invalid")
-    passed = (signal.weight for name, signal in reward.signals.items() if states[name] == "pass")
+    shares = {name: 1.0 for name in states if states[name] == "pass"} | dict(values or {})
+    passed = (each.weight * shares[name] for name, each in reward.signals.items() if name in shares)
     caps = (cap.reward_max for cap in reward.caps if states.get(cap.when.signal) == cap.when.state)
     return Score(float(min([math.fsum(passed), *caps])), "ok")
 

@@ -29,6 +29,8 @@ Weight = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
 Argument = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 Variables = dict[Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")], Argument]
+# A line for the shell, or a program and its arguments.
+Step = Argument | Annotated[list[Argument], Meta(min_length=1)]
 State = Literal["pass", "fail", "not_applicable", "error"]
 Status = Literal["ok", "invalid", "error"]
 
@@ -86,6 +88,15 @@ class WorldSpec(Struct):
     numeric_faults: list[str] = []
 
 
+class Grader(Struct):
+    """A script among the hidden files that scores the workspace by writing a reward file."""
+
+    script: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
+    workdir: Annotated[str, Meta(pattern=r"\A(/\w[\w.-]*)+\Z")] = "/workspace"
+    timeout: Seconds = 600
+    environment: Variables = {}
+
+
 class TaskSpec(Struct):
     substrate_profile: str
     subject: Document
@@ -100,6 +111,8 @@ class TaskSpec(Struct):
     protected: list[str] = []
     must_cite: list[str] = []
     lock: BlobId | None = None
+    setup: list[Step] = []
+    grader: Grader | None = None
     world: WorldSpec | None = None
 
 

@@ -22,7 +22,7 @@ from traaviis.substrates.exports import Exporter
 # These stop one task. Any other refusal is about the store or the machine, and stops the run.
 TASK_FAULTS = (
     "TOOL_MISSING", "LAUNCH_FAILED", "TOOLCHAIN_UNAVAILABLE", "PATH_UNSAFE", "DOCUMENT_MALFORMED",
-    "EPISODE_UNAVAILABLE", "TREE_TOO_LARGE",
+    "EPISODE_UNAVAILABLE", "TREE_TOO_LARGE", "SETUP_FAILED",
 )  # fmt: skip
 
 # Makes the attempt that fills a slot, given its session.

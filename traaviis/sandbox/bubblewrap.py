@@ -118,7 +118,10 @@ class Bubblewrap:
             # Even with no capability, the host's root may write the kernel's settings there.
             words += ["--remount-ro", "/proc"]
         if launch.workspace:
-            words += launch.workspace.mount_options(WORKSPACE)
+            words += launch.workspace.mount_options(launch.workdir)
+        if launch.workdir != WORKSPACE:
+            words += ["--symlink", launch.workdir, WORKSPACE]
+        words += [word for folder in launch.folders for word in ("--dir", folder)]
         words += _mount_words(
             [*(system.network_mounts() if launch.network else ()), *launch.mounts]
         )
@@ -127,7 +130,7 @@ class Bubblewrap:
                 words += ["--tmpfs", mask.target, "--remount-ro", mask.target]
             elif os.path.exists(mask.source):
                 words += ["--ro-bind", os.devnull, mask.target]
-        words += ["--chdir", f"{WORKSPACE}/{launch.cwd}" if launch.workspace else HOME]
+        words += ["--chdir", f"{launch.workdir}/{launch.cwd}" if launch.workspace else HOME]
         for name, value in launch.environment.items():
             words += ["--setenv", name, value]
         return words

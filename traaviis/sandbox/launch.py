@@ -66,6 +66,10 @@ class Launch:
     network: bool = False
     allowed_hosts: Sequence[str] = ()
     limits: Limits | None = None
+    # Where the workspace appears. `WORKSPACE` is then a link to it.
+    workdir: str = WORKSPACE
+    # Empty private folders to make.
+    folders: Sequence[str] = ()
     # Called once the sandbox stands. The program starts, and so does its clock, when it returns.
     on_ready: Callable[[], None] = lambda: None
 

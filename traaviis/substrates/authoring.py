@@ -17,9 +17,11 @@ from traaviis.objects.documents import (
     WORLD,
     Argument,
     Cap,
+    Grader,
     Seconds,
     Signal,
     SignalName,
+    Step,
     Variables,
     Weight,
     convert,
@@ -77,7 +79,9 @@ class TaskSource(AnyTask, kw_only=True):
     exclude: list[str] = []
     must_cite: list[str] = []
     must_remain: list[str] = []
+    setup: list[Step] = []
     test: list[CommandSource] = []
+    grader: Grader | None = None
 
 
 class WorldTaskSource(AnyTask, kw_only=True):
@@ -92,6 +96,9 @@ _TASK_KINDS: dict[str, type[TaskSource] | type[WorldTaskSource]] = {
     WORLD: WorldTaskSource,
 }
 _USUAL_REWARDS = {REPOSITORY: {"tests": 1.0}, WORLD: {"goal": 1.0}}
+
+
+_NEEDED_KEYS = {"tests": "test", "identity": "must_remain", "goal": "goal", "grader": "grader"}
 
 
 class _TopLevel(Struct):
@@ -208,7 +215,9 @@ def _task(
         _known_keys(subject, Revision, f"{where}: `subject`")
     for command in merged["test"] if isinstance(merged.get("test"), list) else ():
         _known_keys(command, CommandSource, f"{where}: [[task.test]]")
-    merged["reward"] = read_reward(merged.get("reward", _USUAL_REWARDS[substrate]), where)
+    _known_keys(merged.get("grader"), Grader, f"{where}: `grader`")
+    usual = {"grader": 1.0} if "grader" in merged else _USUAL_REWARDS[substrate]
+    merged["reward"] = read_reward(merged.get("reward", usual), where)
     task: TaskSource | WorldTaskSource = convert(
         merged, _TASK_KINDS[substrate], where, "ENV_MALFORMED"
     )
@@ -216,7 +225,7 @@ def _task(
     for split in task.splits:
         refs.require_label(split, f"{where}: the split")
     require_distinct(task.splits, "SPLIT_DUPLICATE", f"{where}: the split")
-    for signal, key in (("tests", "test"), ("identity", "must_remain"), ("goal", "goal")):
+    for signal, key in _NEEDED_KEYS.items():
         if signal in task.reward.signals and not getattr(task, key, None):
             raise Refusal(
                 "CLOSURE_VERIFIER",
@@ -237,6 +246,9 @@ def _check_paths(source: Source, task: TaskSource | WorldTaskSource) -> None:
             ("hidden", task.hidden, Path.is_dir, "folder"),
             ("solution", task.solution, Path.exists, "folder or file"),
         ]
+        if task.grader:
+            script = f"{task.hidden or 'hidden'}/{task.grader.script}"
+            wanted.append(("grader", script, lambda p: bool(task.hidden) and p.is_file(), "file"))
     for key, path, is_there, what in wanted:
         if path is not None and not is_there(source.place(path)):
             raise Refusal(

@@ -48,7 +48,7 @@ def launch_agent(
     """`setting` is the substrate's part of the launch: its PATH, mounts and workspace."""
     policy, objective = spec.agent_run_policy, spec.instructions.objective
     given, secrets, limit = agent.agent, agent.secrets, policy.max_output_bytes
-    invocation = agent.invocation(objective, subject, "PYTHONPATH" in policy.environment)
+    invocation = agent.invocation(objective, subject, "PYTHONPATH" in setting.environment)
     transcript_bytes = MAX_NOTES_BYTES if given.transcript else 0
     environment = {
         **policy.environment,

@@ -11,6 +11,8 @@ from traaviis.substrates.authoring import AnyTask, RewardSource, read_reward, re
 
 _CONTRACTS = {"finding_completeness": "finding"}
 
+# A grader's task may itself ask for a `result.json`.
+_OUT_OF_THE_WAY = {"result_path": ".trvs-result.json", "patch_path": ".trvs-candidate.patch"}
 # They earn nothing, and always run: if one disagrees, the episode has no score.
 _WORLD_CHECKS = dict.fromkeys(("reference", "native", "oracle"), 0.0)
 
@@ -25,6 +27,7 @@ def task_basics(
         "timeout_seconds": whole_if_possible(task.timeout),
         "environment": task.environment or None,
         "writable_paths": writable,
+        **(_OUT_OF_THE_WAY if getattr(task, "grader", None) else {}),
     }
     return {
         "task_spec_version": "traaviis.task.v1",

@@ -1,27 +1,36 @@
 """All that a repository task needs before it can run, each part made when first asked for."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 
 from blake3 import blake3
+from msgspec import to_builtins
 
 from traaviis.kernel.protocol import Task
 from traaviis.objects import ids, paths
 from traaviis.objects.canonical import canonical
-from traaviis.objects.documents import TreeReference, convert, load
+from traaviis.objects.documents import Change, TreeReference, convert, load
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
-from traaviis.objects.store import Store
-from traaviis.objects.trees import Snapshot, require_room
+from traaviis.objects.store import Batch, Objects, Store
+from traaviis.objects.trees import Changes, Snapshot, require_room
 from traaviis.sandbox import checkouts, toolchains
+from traaviis.sandbox.launch import WORKSPACE
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import Toolchain
 from traaviis.sandbox.workspace import Checkout, Workspace
-from traaviis.substrates.repository.changes import IgnoreRules
+from traaviis.substrates.repository import changes, setup
+from traaviis.substrates.repository.changes import IgnoreRules, misfit
 from traaviis.substrates.repository.plan import Plan, read_plan
 from traaviis.substrates.repository.protection import Protection
+from traaviis.substrates.secrets import Secrets
 
 EMPTY_BLOB = ids.object_id(b"")
+
+# Careless wheels install these, and they are no reason to refuse a subject its own.
+_NOBODYS_MODULES = frozenset({"test", "tests", "docs", "examples"})
 
 
 class Fixtures:
@@ -46,11 +55,13 @@ class Fixtures:
 
         return self._trees.get(snapshot_id, read)
 
-    def checkout(self, snapshot_id: str, tree: Snapshot, layered: bool) -> Checkout:
+    def checkout(
+        self, objects: Objects, snapshot_id: str, tree: Snapshot, layered: bool
+    ) -> Checkout:
         cache = self.sandbox.cache
         return self._checkouts.get(
             (snapshot_id, layered),
-            lambda: checkouts.checkout(cache, self.store, snapshot_id, tree, layered=layered),
+            lambda: checkouts.checkout(cache, objects, snapshot_id, tree, layered=layered),
             Checkout.is_present,
         )
 
@@ -70,6 +81,10 @@ class Fixture:
         self.sandbox = shared.sandbox
         self.snapshot_id = convert(task.spec.subject, TreeReference, task.id).snapshot_id
         self.tree, self.ignore_rules = shared.tree(self.snapshot_id)
+        if task.spec.grader:
+            # Such a task may ask for any file, a build's output included.
+            self.ignore_rules = IgnoreRules(self.store, Snapshot({}, {}))
+        self._built: Once[setup.Built] = Once()
         policy = task.spec.agent_run_policy
         self.result_path = paths.normalize(policy.result_path, task.id)
         self.patch_path = paths.normalize(policy.patch_path, task.id)
@@ -87,18 +102,109 @@ class Fixture:
 
     def workspace(self, *, as_copy: bool = False) -> AbstractContextManager[Workspace]:
         layered = self.sandbox.overlays and not as_copy
-        checkout = self._shared.checkout(self.snapshot_id, self.tree, layered)
+        if built := self.built:
+            checkout = self._shared.checkout(built, built.snapshot_id, built.tree, layered)
+        else:
+            checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree, layered)
         return self.sandbox.workspace(checkout, as_copy=as_copy)
+
+    def change_in(self, workspace: Workspace, batch: Batch) -> changes.Found:
+        """Read what was done to a workspace by something that was given no secret."""
+        touched = changes.survey(workspace, self.tree, rules := self.ignore_rules)
+        return changes.read_change(workspace, touched, self.tree, rules, batch, Secrets())
 
     @property
     def toolchain(self) -> Toolchain:
+        locked, built = self._locked_toolchain, self.built
+        return setup.with_layer(locked, built.entry.path / "toolchain") if built else locked
+
+    @property
+    def built(self) -> setup.Built | None:
+        """Return what the task's `setup` leaves, running it unless that is cached."""
+        if not self.task.spec.setup:
+            return None
+        return self._built.get(None, self._set_up, setup.Built.is_present)
+
+    @property
+    def start(self) -> Snapshot:
+        """Return the tree that a new workspace holds."""
+        return built.tree if (built := self.built) else self.tree
+
+    def rebuilt(self, change: Changes, batch: Batch) -> Changes:
+        """Return a change with all that setup builds from it, so that no test sees a stale build.
+
+        A build that fails leaves no product at all. What a build installs is thrown away.
+        """
+        built, spec = self.built, self.task.spec
+        if built is None or not setup.is_outdated_by(change, spec.setup, self.tree, built.tree):
+            return change
+        products: dict[str, Change | None] = dict.fromkeys(
+            path for path in built.tree.paths if path not in self.tree
+        )
+        with self._bare_workspace() as workspace, self.sandbox.folder(on_disk=True) as folder:
+            workspace.lay(batch, *self.tree.edits(change))
+            layer = folder / "toolchain"
+            if not setup.run_steps(self.sandbox, spec, self._locked_toolchain, workspace, layer):
+                for path, mode in setup.left_behind(workspace, self.tree):
+                    products[path] = setup.stored(batch, workspace, path, mode) if mode else None
+        # The candidate's build could write anything, so it counts as part of its change.
+        fresh = {path: new for path, new in products.items() if new != built.tree.entry(path)}
+        if misfit(batch, built.tree, fresh):
+            fresh = {
+                path: None for path in products if path in built.tree and path not in self.tree
+            }
+        return {**change, **(self.protection.divide(batch, fresh)[0] if self.protection else fresh)}
+
+    def preferring_the_workspace(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return variables under which the subject is imported, and no installed copy of it."""
+        roots = [
+            f"{WORKSPACE}/{root}".rstrip("/")
+            for root in ("src/", "lib/", "")
+            if any(
+                f"{root}{name}/__init__.py" in self.tree or f"{root}{name}.py" in self.tree
+                for name in self._installed_modules
+            )
+        ]
+        searched = ":".join(filter(None, [environment.get("PYTHONPATH"), *roots]))
+        return {**environment, **({"PYTHONPATH": searched} if searched else {})}
+
+    @property
+    def _locked_toolchain(self) -> Toolchain:
         return self._shared.toolchain(self.task.spec.lock, self.plan.tools if self.plan else [])
+
+    @cached_property
+    def _installed_modules(self) -> set[str]:
+        packages = self._locked_toolchain.packages
+        installed = packages.path.glob("lib/*/site-packages/*") if packages else ()
+        return {place.name.partition(".")[0] for place in installed} - _NOBODYS_MODULES
+
+    def _bare_workspace(self) -> AbstractContextManager[Workspace]:
+        # A copy, since builds rename folders, which an overlay refuses.
+        checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree, False)
+        return self.sandbox.workspace(checkout, as_copy=True)
+
+    def _set_up(self) -> setup.Built:
+        spec, toolchain = self.task.spec, self._locked_toolchain
+        if self.sandbox.confinement.trusted_local:
+            raise needs_sandbox("`setup`")
+
+        def build(folder: Path) -> None:
+            with self._bare_workspace() as workspace:
+                layer = folder / "toolchain"
+                if failure := setup.run_steps(self.sandbox, spec, toolchain, workspace, layer):
+                    raise setup.setup_failed(failure)
+                setup.keep(folder, workspace, self.tree)
+
+        key = [self.snapshot_id, spec.setup, spec.agent_run_policy.environment, spec.lock]
+        key += [toolchain.resolved, [mount.source for mount in toolchain.mounts]]
+        return setup.Built(self.store, self.sandbox.cache.entry("setup", key, build))
 
     @cached_property
     def baseline_key(self) -> bytes:
         """Tasks that differ only in their words or their reward have the same baseline."""
         spec = self.task.spec
         inputs = [spec.subject, spec.test_plan, spec.hidden and spec.hidden.snapshot_id, spec.lock]
+        inputs += [spec.setup, to_builtins(spec.grader)]
         return blake3(canonical([*inputs, self.toolchain.resolved, self.sandbox.facts()])).digest()
 
     @cached_property
@@ -117,9 +223,13 @@ class Fixture:
     def protection(self) -> Protection | None:
         if self.plan is None:
             return None
-        packages = self.toolchain.packages
-        installed = packages.path.glob("lib/*/site-packages/*") if packages else ()
-        modules = {place.name.partition(".")[0] for place in installed}
-        # Careless wheels install these, and they are no reason to refuse a subject its own.
-        modules -= {"test", "tests", "docs", "examples"}
-        return Protection(self.tree, self.imposed, self.plan, self.task.spec.protected, modules)
+        protected, modules = self.task.spec.protected, self._installed_modules
+        return Protection(self.tree, self.imposed, self.plan, protected, modules)
+
+
+def needs_sandbox(what: str) -> Refusal:
+    return Refusal(
+        "SANDBOX_UNAVAILABLE",
+        f"a task with {what} relies on the sandbox's fixed paths",
+        "run without --trusted-local",
+    )

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec import to_builtins
+
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
@@ -20,6 +22,7 @@ from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.identity import identity_policy
 from traaviis.substrates.repository.plan import read_plan
+from traaviis.substrates.repository.setup import installer_needs
 from traaviis.substrates.repository.substrate import toolchain_profile
 from traaviis.substrates.tasks import stated, task_basics, whole_if_possible
 
@@ -39,11 +42,13 @@ class TaskPacker:
         where = self._source.where(task)
         plan = test_plan(task)
         tools = read_plan(plan, where).tools if plan else []
-        lock = self._lock(task.requirements, tools) if task.requirements else None
+        snapshot_id = self._subject(task)
+        requirements = [*task.requirements, *installer_needs(self._batch, snapshot_id, task.setup)]
+        lock = self._lock(requirements, tools) if requirements else None
         writable = None if task.writable is None else sorted(set(task.writable))
         document = {
             **task_basics(task, REPOSITORY, self._batch, writable),
-            "subject": {"snapshot_id": (snapshot_id := self._subject(task))},
+            "subject": {"snapshot_id": snapshot_id},
             "termination": {"mode": "one_shot"},
             "identity_policy": identity_policy(self._batch, snapshot_id, task.must_remain, where),
             "test_plan": plan,
@@ -51,6 +56,8 @@ class TaskPacker:
             "protected": sorted(set(task.protected)) or None,
             "must_cite": sorted({paths.normalize(path, where) for path in task.must_cite}) or None,
             "lock": lock and self._batch.put_json(lock),
+            "setup": task.setup or None,
+            "grader": task.grader and to_builtins(task.grader),
         }
         return self._batch.put_document("task", stated(document))
 

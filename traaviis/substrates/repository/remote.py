@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -10,10 +11,10 @@ from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.sandbox import watchdog
-from traaviis.sandbox.launch import Launch, LaunchFailed
+from traaviis.sandbox.launch import LaunchFailed
 from traaviis.substrates.launching import DEFAULT_TIMEOUT
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.runner import read_attempt
+from traaviis.substrates.repository.runner import agent_setting, read_attempt
 from traaviis.substrates.secrets import Secrets
 from traaviis.substrates.tools import REMOTE_RUNNER, Parameter, Reply, Tool
 
@@ -75,13 +76,10 @@ class RemoteWorkspace:
         if tool == "write_file":
             argv, content = ["sh", "-c", _WRITE, "sh", subject], arguments["content"].encode()
         fixture, policy = self._fixture, self._fixture.task.spec.agent_run_policy
-        environment = {**policy.environment, "PATH": fixture.toolchain.path}
-        launch = Launch(
-            argv,
-            self._seconds_left,
-            environment,
-            self._workspace,
-            mounts=fixture.toolchain.mounts,
+        launch = replace(
+            agent_setting(fixture, self._workspace),
+            argv=argv,
+            timeout=self._seconds_left,
             stdin=content,
             max_output=policy.max_output_bytes,
         )

@@ -1,7 +1,7 @@
 """Running an agent on a repository task, and recording what it did as an attempt."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs, to_builtins
 
@@ -23,6 +23,7 @@ MAX_DIFF_BYTES = 64 << 20
 MAX_RESULT_BYTES = 1 << 20
 
 _MAX_LISTED = 20
+_HARBOR_FOLDERS = ("/logs/agent", "/logs/artifacts")
 
 
 @dataclass
@@ -33,6 +34,17 @@ class _Outputs:
     faults: dict[str, str] = field(default_factory=dict)
 
 
+def agent_setting(fixture: Fixture, workspace: Workspace) -> Launch:
+    """Return the place in which an agent's commands run."""
+    spec, toolchain = fixture.task.spec, fixture.toolchain
+    environment = fixture.preferring_the_workspace(spec.agent_run_policy.environment)
+    environment["PATH"] = toolchain.path
+    setting = Launch([], 0, environment, workspace, mounts=toolchain.mounts)
+    if spec.grader:
+        return replace(setting, workdir=spec.grader.workdir, folders=_HARBOR_FOLDERS)
+    return setting
+
+
 def run_agent(
     fixture: Fixture,
     agent: AdmittedAgent,
@@ -40,11 +52,9 @@ def run_agent(
     on_ready: Callable[[], None],
     as_copy: bool = False,
 ) -> Attempt:
-    sandbox, toolchain = fixture.sandbox, fixture.toolchain
+    sandbox = fixture.sandbox
     with fixture.workspace(as_copy=as_copy) as workspace:
-        setting = Launch(
-            [], 0, {"PATH": toolchain.path}, workspace, mounts=toolchain.mounts, on_ready=on_ready
-        )
+        setting = replace(agent_setting(fixture, workspace), on_ready=on_ready)
         run = launch_agent(sandbox, agent, fixture.task.spec, fixture.tree, setting, batch)
         if not as_copy and sandbox.was_tripped_by_overlay(run.stderr):
             # That was our doing, so it starts afresh. No test has run, so it has learnt nothing.

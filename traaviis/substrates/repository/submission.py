@@ -12,7 +12,6 @@ from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import Launch
 from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.secrets import Secrets
 
 SET_ASIDE = "protected_paths_set_aside"
 
@@ -79,15 +78,12 @@ class RepositorySubmission:
 
 def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> Changes | str:
     """Return the change that a diff makes, whole, or the reason that it makes none."""
-    sandbox, tree = fixture.sandbox, fixture.tree
+    sandbox = fixture.sandbox
     with fixture.workspace() as workspace:
         for options, text in _readings(diff):
             argv = ["git", "apply", "--unidiff-zero", "--whitespace=nowarn", *options, "-"]
             if sandbox.run(Launch(argv, 300, workspace=workspace, stdin=text)).exit_code == 0:
-                touched = changes.survey(workspace, tree, fixture.ignore_rules)
-                found = changes.read_change(
-                    workspace, touched, tree, fixture.ignore_rules, batch, Secrets()
-                )
+                found = fixture.change_in(workspace, batch)
                 return "the change is too large" if found.too_large else found.changes
     return "the diff does not apply"
 

@@ -15,6 +15,7 @@ from traaviis.substrates.problems import Problem, Solution
 from traaviis.substrates.repository import runner, verifiers
 from traaviis.substrates.repository.checking import check_task
 from traaviis.substrates.repository.fixture import Fixtures
+from traaviis.substrates.repository.grader import GraderVerifier, check_grader
 from traaviis.substrates.repository.identity import IdentityVerifier
 from traaviis.substrates.repository.remote import TOOLS, RemoteWorkspace
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
@@ -41,6 +42,7 @@ class RepositorySubstrate:
         return {
             "citations": verifiers.CitationsVerifier(),
             "finding_completeness": verifiers.FindingVerifier(),
+            "grader": GraderVerifier(self.fixtures),
             "patch": verifiers.PatchVerifier(),
             "tests": TestsVerifier(self.fixtures, trust_cache=trust_cache),
             **({"identity": IdentityVerifier(self.fixtures, engine)} if engine else {}),
@@ -62,7 +64,8 @@ class RepositorySubstrate:
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int
     ) -> Iterator[Problem]:
-        return check_task(self.fixtures.of(task), solution, repeat)
+        yield from check_task(fixture := self.fixtures.of(task), solution, repeat)
+        yield from check_grader(fixture, solution, repeat)
 
     def interact(self, task: Task) -> None:
         """A repository has no steps: the agent works on it, and what it leaves is judged."""

@@ -1,0 +1,57 @@
+"""The options and the report that all importers share."""
+
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from traaviis.adapters.lab import Imported
+from traaviis.plumbing.console import print_json, say
+from traaviis.report.summary import counted
+
+
+def _as_variables(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    if bare := [setting for setting in given if "=" not in setting.lstrip("=")]:
+        raise click.BadParameter(f"write {bare[0]!r} as KEY=VALUE")
+    return dict(setting.split("=", 1) for setting in given)
+
+
+into_option = click.option("--into", metavar="DIR", required=True, help="The folder to write.")
+requirement_option = click.option(
+    "--requirement",
+    "requirements",
+    multiple=True,
+    metavar="R",
+    help="A Python package that the tests need, such as pytest==8.3.5.",
+)
+setup_option = click.option(
+    "--setup",
+    multiple=True,
+    metavar="COMMAND",
+    help="A build step for each task, such as 'pip install -e .'.",
+)
+environment_option = click.option(
+    "--env",
+    "environment",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_as_variables,
+    help="A variable for the agent and the tests, such as PYTHONPATH=src.",
+)
+
+
+def report_import(imported: Imported, as_json: bool) -> int:
+    """Print what was imported and what was not. With no task there is nothing to pack: exit 2."""
+    folder, tasks = str(imported.folder), imported.tasks
+    if as_json:
+        print_json({"folder": folder, "tasks": tasks, "left_out": imported.left_out})
+    else:
+        for name, reason in imported.left_out.items():
+            say(f"left out {name}: {reason}")
+    if not tasks:
+        say("[IMPORT_EMPTY] no task could be imported", err=True)
+        say("next: mend what the reasons name, and import again", err=True)
+        return 2
+    say(f"wrote {counted(len(tasks), 'task')} to {folder}/env.toml", err=as_json, bold=True)
+    say(f"next: trvs pack {shlex.quote(folder)}", err=as_json)
+    return 0
