@@ -1,9 +1,9 @@
 """What a command must show before the change and after it."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from traaviis.substrates.repository.names import Names
 from traaviis.substrates.repository.observations import Observation
 from traaviis.substrates.repository.plan import Command
 
@@ -15,35 +15,13 @@ _ENDINGS = {
     "not_started": "the test runner did not start",
     "no_report": "the test runner ended without a whole report",
 }
+_NO_VERDICT = ("skipped", "xfailed")
 
 
 class Miss(NamedTuple):
     reason: str
     # The tests at fault, each with its outcome.
     tests: Mapping[str, str] = {}
-
-
-class _Names:
-    """Finds the tests that an author's id stands for."""
-
-    def __init__(self, tests: Collection[str]) -> None:
-        self._tests = tests
-        self._aliases: dict[str, list[str]] | None = None
-
-    def matching(self, wanted: str) -> list[str]:
-        """A test answers to its id, to its file, class or function, and to its bare name."""
-        if wanted in self._tests:
-            return [wanted]
-        if self._aliases is None:
-            self._aliases = {}
-            for test in self._tests:
-                groups = {test[: mark.start()] for mark in re.finditer(r"::|\[", test)}
-                for alias in {*groups, test.replace("::", "."), test.rpartition("::")[2]}:
-                    self._aliases.setdefault(alias, []).append(test)
-        return self._aliases.get(wanted, [])
-
-    def expand(self, wanted: Iterable[str]) -> set[str]:
-        return {test for each in wanted for test in self.matching(each) or [each]}
 
 
 def baseline_miss(command: Command, seen: Observation) -> Miss | None:
@@ -61,29 +39,40 @@ def baseline_miss(command: Command, seen: Observation) -> Miss | None:
         return Miss("the runner passes a test that must fail")
     if not seen.tests and not seen.uncollected:
         return Miss("no test ran")
-    names = _Names(seen.tests)
+    names = Names(seen)
     fail_to_pass = command.fail_to_pass or []
     # A test may be out of reach until the fix, and its parameters may come from the source.
     unknown = [
         test
         for test in fail_to_pass
-        if not (seen.uncollected or seen.tests.get(test.partition("::")[0]) == "skipped")
+        if not (
+            _may_be_uncollected(test, seen) or seen.tests.get(test.partition("::")[0]) == "skipped"
+        )
         and not (names.matching(test) or names.matching(test.partition("[")[0]))
     ]
     if unknown:
         return Miss("a `fail_to_pass` id matches no test", dict.fromkeys(unknown, "missing"))
     if passing := [t for t in fail_to_pass if not _not_passed(names.expand([t]), seen.tests)]:
         return Miss("a `fail_to_pass` test passes already", dict.fromkeys(passing, "passed"))
-    broken = _not_passed(names.expand(command.pass_to_pass or []), seen.tests)
-    if seen.uncollected:
-        broken = {test: outcome for test, outcome in broken.items() if outcome != "missing"}
+    kept = _not_passed(names.expand(command.pass_to_pass or []), seen.tests)
+    if unknown := [t for t in kept if kept[t] == "missing" and not _may_be_uncollected(t, seen)]:
+        return Miss("a `pass_to_pass` id matches no test", dict.fromkeys(unknown, "missing"))
+    broken = {test: outcome for test, outcome in kept.items() if outcome == "failed"}
     return Miss("a `pass_to_pass` test does not pass", broken) if broken else None
+
+
+def _may_be_uncollected(test: str, seen: Observation) -> bool:
+    file = test.partition("::")[0]
+    return any(
+        module == file or not (file.endswith(".py") and _names_its_tests(module))
+        for module in seen.uncollected
+    )
 
 
 def never_seen(command: Command, runs: Iterable[Observation]) -> list[str]:
     """Return the required ids that match no test in any of the runs that have outcomes."""
-    outcomes = [run.tests for run in runs if run.tests is not None]
-    names = _Names({test for tests in outcomes for test in tests})
+    outcomes = [run for run in runs if run.tests is not None]
+    names = Names(*outcomes)
     required = [*(command.fail_to_pass or ()), *(command.pass_to_pass or ())]
     return [test for test in required if outcomes and not names.matching(test)]
 
@@ -122,15 +111,20 @@ def _meddling(before: Observation, after: Observation, changed: Collection[str])
 def _unsprung(command: Command, before: Observation, after: Observation) -> Miss | None:
     # A subject's own conftest may skip the tripwire, and then does so on the baseline too.
     armed = before.tripwire == "failed" or (not before.tests and after.tripwire is None)
-    if command.runner in ("pytest", "unittest") and armed and after.tripwire != "failed":
+    if command.is_probed and armed and after.tripwire != "failed":
         return Miss("the runner was patched or stopped: a test that must fail did not run")
     return None
 
 
 def _unmet(command: Command, before: Observation, after: Observation) -> Miss | None:
     then, now = before.tests or {}, after.tests or {}
-    names = _Names(then.keys() | now.keys())
-    required = names.expand([*(command.fail_to_pass or ()), *(command.pass_to_pass or ())])
+    names = Names(before, after)
+    # A listed test that gave no verdict before the change need give none after it.
+    required = names.expand(command.fail_to_pass or ()) | {
+        test
+        for test in names.expand(command.pass_to_pass or ())
+        if not (then.get(test) in _NO_VERDICT and now.get(test) in _NO_VERDICT)
+    }
     if command.fail_to_pass is None:
         required |= {test for test, outcome in then.items() if outcome == "failed"}
     if command.pass_to_pass is None:
@@ -147,9 +141,12 @@ def _unmet(command: Command, before: Observation, after: Observation) -> Miss | 
 
 
 def _gained_tests(module: str, uncovered: Collection[str]) -> bool:
+    return any(test.startswith(module) or not _names_its_tests(module) for test in uncovered)
+
+
+def _names_its_tests(module: str) -> bool:
     # A conftest or a class fixture that fails hides tests that do not bear its name.
-    names_its_tests = module.endswith(".py") and not module.endswith("conftest.py")
-    return any(test.startswith(module) or not names_its_tests for test in uncovered)
+    return module.endswith(".py") and not module.endswith("conftest.py")
 
 
 def _not_passed(required: Iterable[str], outcomes: Mapping[str, str]) -> dict[str, str]:

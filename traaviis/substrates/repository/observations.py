@@ -17,7 +17,7 @@ from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Mount, Outc
 from traaviis.sandbox.supervise import memory_file
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.plan import Command, Plan
+from traaviis.substrates.repository.plan import SCRIPTS, Command, Plan
 
 MAX_REPORT_BYTES = 64 << 20
 MAX_LOG_BYTES = 256 << 10
@@ -33,6 +33,8 @@ class Observation(msgspec.Struct, omit_defaults=True):
     # Why there are no outcomes: `timed_out`, a limit, `not_started` or `no_report`.
     error: str | None = None
     tests: dict[str, str] | None = None
+    # The first line of a test's docstring, which unittest prints in place of its id.
+    titles: dict[str, str] = {}
     uncollected: list[str] = []
     tripwire: str | None = None
     # Parts of the runner that were replaced, each with the tree's file that did it, if known.
@@ -83,7 +85,7 @@ def _run(
     arguments, mounts, descriptors = command.args, toolchain.mounts, []
     key = os.urandom(32)
     with contextlib.ExitStack() as stack:
-        if command.runner in ("pytest", "unittest"):
+        if command.is_probed:
             descriptors.append(memory_file(key))
             stack.callback(os.close, descriptors[0])
             environment["TRVS_REPORT_FD"] = str(descriptors[0])
@@ -118,12 +120,15 @@ def _run(
 
 
 def _probed(command: Command) -> list[str]:
+    probe = f"{_PROBES.target}/_trvs_{command.runner}.py"
+    if command.runner in SCRIPTS.values():
+        return [*command.args[: command.script_at], probe, *command.args[command.script_at :]]
     at = command.module_at(command.runner)
     if at is None:
         return ["-p", "_trvs_pytest", *command.args]
     before, after = command.args[:at], command.args[at + 2 :]
     if command.runner == "unittest":
-        return [*before, f"{_PROBES.target}/_trvs_unittest.py", *after]
+        return [*before, probe, *after]
     return [*before, "-m", "pytest", "-p", "_trvs_pytest", *after]
 
 

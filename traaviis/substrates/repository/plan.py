@@ -12,7 +12,12 @@ from traaviis.objects.refusal import Refusal
 
 DEFAULT_TIMEOUT = 600
 
-Runner = Literal["pytest", "unittest", "junit", "exit_code"]
+Runner = Literal["pytest", "unittest", "django", "sympy", "junit", "exit_code"]
+
+# Projects' own test scripts, which have a probe when Python is given them by these paths.
+SCRIPTS: dict[str, Runner] = {"tests/runtests.py": "django", "bin/test": "sympy"}
+
+_PYTHON = re.compile(r"(python|pypy)[\d.]*")
 
 
 class Expectation(Struct):
@@ -41,11 +46,26 @@ class Command(Struct, dict=True):
             return "pytest"
         if self.report:
             return "junit"
-        return "exit_code" if self.module_at("unittest") is None else "unittest"
+        if self.module_at("unittest") is not None:
+            return "unittest"
+        at = self.script_at
+        return "exit_code" if at is None else SCRIPTS[str(self.in_tree(self.args[at]))]
+
+    @property
+    def is_probed(self) -> bool:
+        return self.runner not in ("junit", "exit_code")
+
+    @property
+    def script_at(self) -> int | None:
+        """Return where one of the `SCRIPTS` stands in the arguments of a Python command."""
+        for at, word in enumerate(self.args if _PYTHON.fullmatch(self.tool) else ()):
+            if not word.startswith("-") and self.args[at - 1 : at] not in (["-W"], ["-X"]):
+                return at if self.in_tree(word) in SCRIPTS else None
+        return None
 
     def module_at(self, module: str) -> int | None:
         """Return where `-m MODULE` stands in the arguments of a Python command."""
-        if not re.fullmatch(r"(python|pypy)[\d.]*|coverage", self.tool):
+        if not (_PYTHON.fullmatch(self.tool) or self.tool == "coverage"):
             return None
         pairs = list(zip(self.args, self.args[1:], strict=False))
         return pairs.index(("-m", module)) if ("-m", module) in pairs else None
@@ -98,6 +118,7 @@ def _malformed(source: object, cause: str) -> Refusal:
     return Refusal(
         "PLAN_MALFORMED",
         f"{source}: {cause}",
-        "write `run` as a tool's name and its arguments; runners other than pytest and unittest "
-        "give per-test outcomes through `report`, a JUnit XML file in the workspace",
+        "write `run` as a tool's name and its arguments; runners other than pytest, unittest, "
+        "`python tests/runtests.py` and `python bin/test` give per-test outcomes "
+        "through `report`, a JUnit XML file in the workspace",
     )

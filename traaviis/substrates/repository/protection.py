@@ -47,10 +47,20 @@ _DRIVEN_BY = {
     **dict.fromkeys(("npm", "npx", "yarn", "pnpm"), ("package.json",)),
 }
 
+# Django and SymPy are judged by a runner that is part of their own source.
+RUNNER_SOURCES = {
+    "django": ("django/test/runner.py", "django/test/testcases.py"),
+    "sympy": (
+        "bin/get_sympy.py", "sympy/testing/pytest.py", "sympy/testing/runtests.py",
+        "sympy/utilities/pytest.py", "sympy/utilities/runtests.py",
+    ),
+}  # fmt: skip
+
 # What pytest and unittest import. A new module with one of these names would be run in its place.
 RUNNER_MODULES = frozenset(
     """
-    _pytest _trvs_probe _trvs_pytest _trvs_unittest attr attrs colorama exceptiongroup execnet
+    _trvs_django _trvs_probe _trvs_pytest _trvs_sympy _trvs_unittest
+    _pytest attr attrs colorama exceptiongroup execnet
     iniconfig packaging pluggy py pygments pytest tomli typing_extensions xdist
 
     abc annotationlib argparse array ast asyncio
@@ -111,6 +121,7 @@ class Protection:
             self._listed(path)
             or self._is_test(objects, path)
             or _RUNNER_FILE.fullmatch(path) is not None
+            or path in self._runner_sources
             or self._edits_runner_settings(objects, path, change)
             or (change is not None and self._shadows(objects, path, change))
         )
@@ -141,6 +152,11 @@ class Protection:
                 for path in candidates
             )
         return self._test_folders[folder]
+
+    @cached_property
+    def _runner_sources(self) -> set[str]:
+        runners = (command.runner for command in self._plan.commands)
+        return {path for runner in runners for path in RUNNER_SOURCES.get(runner, ())}
 
     @cached_property
     def _scripts(self) -> set[str]:
@@ -182,7 +198,9 @@ class Protection:
                 continue
             name = match[1]
             module, package = f"{root}{name}.py", f"{root}{name}/__init__.py"
-            if module in self._imposed or (module in self._tree and self._is_test(objects, module)):
+            if module in self._imposed or module in self._runner_sources:
+                return True
+            if module in self._tree and self._is_test(objects, module):
                 return True
             if module in self._tree or package in self._tree or root not in self._import_roots:
                 continue
@@ -205,6 +223,9 @@ def _scripts(command: Command) -> Iterator[str]:
         if "--doctest-modules" not in command.args:
             named = (argument.partition("::")[0] for argument in command.args)
             yield from (name for name in named if name.endswith(".py"))
+        return
+    if command.script_at is not None:
+        yield command.args[command.script_at]
         return
     words = [command.tool, *command.args]
     if command.tool.endswith("sh") and "-c" in command.args[:-1]:

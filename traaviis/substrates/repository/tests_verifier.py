@@ -15,6 +15,8 @@ from traaviis.substrates.repository.observations import Observation, run_plan, r
 from traaviis.substrates.repository.plan import Command, Plan
 from traaviis.substrates.repository.submission import RepositorySubmission
 
+_MAX_NAMED = 3
+
 
 @dataclass
 class _Phase:
@@ -42,12 +44,17 @@ class _Phase:
     def failure(self) -> Document:
         assert self.miss
         unmet = {"unmet": dict(self.miss.tests)} if self.miss.tests else {}
-        prefix = "before any change, " if self.name == "baseline" else ""
-        return {"reason": prefix + self.miss.reason, **unmet}
+        if self.name != "baseline":
+            return {"reason": self.miss.reason, **unmet}
+        # An evaluation shows only the reason of an error, and its author needs the ids.
+        tests = list(self.miss.tests)
+        named = f": {', '.join(tests[:_MAX_NAMED])}" if tests else ""
+        more = f" and {len(tests) - _MAX_NAMED} more" if len(tests) > _MAX_NAMED else ""
+        return {"reason": f"before any change, {self.miss.reason}{named}{more}", **unmet}
 
 
 class TestsVerifier:
-    version = "traaviis.tests-impl.v2"
+    version = "traaviis.tests-impl.v3"
 
     def __init__(self, fixtures: Fixtures, *, trust_cache: bool) -> None:
         self._fixtures = fixtures

@@ -1,13 +1,14 @@
-"""What both test probes share: the signed report, and the watch on the runner's own code."""
+"""What the test probes share: the signed report, and the watch on the runner's own code."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import runpy
 import sys
 import unittest
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # The worst outcome of a test's phases and subtests is the test's.
@@ -19,6 +20,7 @@ class Report:
 
     def __init__(self, watched_modules: Iterable[str]) -> None:
         self.tests: dict[str, str] = {}
+        self.titles: dict[str, str] = {}
         self.uncollected: set[str] = set()
         self.tripwire: str | None = None
         self._process = os.getpid()
@@ -45,6 +47,7 @@ class Report:
         body = json.dumps(
             {
                 "tests": self.tests,
+                "titles": self.titles,
                 "uncollected": sorted(self.uncollected),
                 "tripwire": self.tripwire,
                 "replaced": {name: _origin(code) for name, code in {**replaced, **hooks}.items()},
@@ -54,10 +57,39 @@ class Report:
         os.pwrite(self._channel, hashlib.blake2b(body, key=self._key).digest() + body, 0)
 
 
-def unittest_can_fail() -> bool:
+def run_script(report: Report, option: str, hooks: Callable[[], dict[str, Any]]) -> None:
+    """Run a project's own test script as Python would, with one more option, and report."""
+    sys.argv = [*sys.argv[1:], option]
+    script = os.path.abspath(sys.argv[0])
+    sys.path[:1] = [os.path.dirname(script), os.path.dirname(os.path.dirname(script))]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception:
+        report.uncollected.add("(all)")
+        raise
+    finally:
+        report.send(hooks())
+
+
+def foreign_code(modules: Iterable[str], functions: bool = False) -> dict[str, Any]:
+    """Return the methods, and the functions if asked, that were written in another file.
+
+    A runner that is part of the subject cannot be seen before the subject has run.
+    """
+    found = {}
+    for module in modules:
+        home = getattr(sys.modules.get(module), "__file__", None)
+        for name, (value, _) in _behaviour([module]):
+            wanted = functions or "." in name[len(module) + 1 :]
+            if wanted and not isinstance(value, type) and _origin(value) != home:
+                found[f"{name} from {os.path.basename(_origin(value) or 'nowhere')}"] = value
+    return found
+
+
+def unittest_can_fail(base: Any = unittest.TestCase) -> bool:
     """Say whether unittest still reports each of a few tests that cannot pass."""
 
-    class Doomed(unittest.TestCase):
+    class Doomed(base):  # type: ignore[misc]
         def test_equal(self) -> None:
             self.assertEqual(1, 2)
 

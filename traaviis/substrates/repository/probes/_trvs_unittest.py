@@ -9,16 +9,22 @@ from typing import Any
 
 from _trvs_probe import Report, unittest_can_fail
 
-_WATCHED = (
+WATCHED = (
     "unittest.case", "unittest.loader", "unittest.result", "unittest.runner", "unittest.suite",
-    "_trvs_probe",
+    "_trvs_probe", "_trvs_unittest",
 )  # fmt: skip
 
 
-def main() -> None:
-    report = Report(_WATCHED)
+def recording(base: Any, report: Report) -> Any:
+    """Return a result class that also tells the report."""
 
-    class Result(unittest.TextTestResult):
+    class Result(base):  # type: ignore[misc]
+        def startTest(self, test: unittest.TestCase) -> None:
+            super().startTest(test)
+            title = test.shortDescription()
+            if title:
+                report.titles[test.id()] = title.encode(errors="replace").decode()
+
         def addSuccess(self, test: unittest.TestCase) -> None:
             super().addSuccess(test)
             report.record(test.id(), "passed")
@@ -42,8 +48,14 @@ def main() -> None:
                     else:
                         report.record(getattr(test, "test_case", test).id(), outcome)
 
+    return Result
+
+
+def main() -> None:
+    report = Report(WATCHED)
+
     class Runner(unittest.TextTestRunner):
-        resultclass: Any = Result
+        resultclass = recording(unittest.TextTestResult, report)
 
         def run(self, test: Any) -> Any:
             self.failfast = False
