@@ -43,7 +43,8 @@ class Objects(ABC):
     def open(self, oid: str) -> tuple[int, Iterable[bytes]]:
         """Return an object's size, and its bytes in pieces."""
         record = self._require(oid)
-        return records.size_of(oid, record), records.decode(self.large_objects, oid, record)
+        size = records.size_of(oid, record)
+        return size, records.decode(self.large_objects, oid, record, self.read)
 
     def stream(self, oid: str) -> Iterable[bytes]:
         return self.open(oid)[1]
@@ -194,7 +195,7 @@ class Batch(Objects):
 
     def put(self, data: bytes, kind: str = ids.BLOB) -> str:
         oid = ids.object_id(data, kind)
-        if len(data) > records.INLINE_LIMIT:
+        if len(data) > records.INLINE_LIMIT and not records.is_kept_in_parts(kind, len(data)):
             return oid if self.has_intact(oid) else self._put_large([data], kind)
         self._fresh[oid] = data
         self._fresh_bytes += len(data) + _ROW_BYTES
@@ -205,12 +206,12 @@ class Batch(Objects):
         return oid
 
     def put_stream(self, pieces: Iterable[bytes], kind: str = ids.BLOB) -> str:
-        """Add an object of any size in flat memory."""
+        """Add an object. A blob of any size takes flat memory."""
         rest, head, size = iter(pieces), [], 0
         for piece in rest:
             head.append(piece)
             size += len(piece)
-            if size > records.INLINE_LIMIT:
+            if size > records.INLINE_LIMIT and not records.is_kept_in_parts(kind, size):
                 return self._put_large(itertools.chain(head, rest), kind)
         return self.put(b"".join(head), kind)
 
@@ -241,7 +242,11 @@ class Batch(Objects):
 
     def has_intact(self, oid: str) -> bool:
         record = self.record(oid)
-        return record is not None and records.is_intact(self.large_objects, oid, record)
+        return (
+            record is not None
+            and records.is_intact(self.large_objects, oid, record)
+            and all(map(self.has_intact, records.parts_of(record)))
+        )
 
     def _put_large(self, pieces: Iterable[bytes], kind: str) -> str:
         temporary = self.path / "tmp" / os.urandom(8).hex()
@@ -271,11 +276,19 @@ class Batch(Objects):
             self._failure = failure
 
     def _compress(self) -> None:
-        new = {oid: data for oid, data in self._compressing.items() if oid not in self._records}
+        whole, listings = self._compressing.copy(), {}
+        for oid, data in self._compressing.items():
+            if records.is_kept_in_parts(ids.kind_of(oid), len(data)):
+                parts = [(ids.object_id(part), part) for part in records.cut(whole.pop(oid))]
+                whole.update(parts)
+                listings[oid] = records.encode_parts(oid, len(data), (part for part, _ in parts))
+        stored = self.store.records_of(listings)
+        listed = [(oid, record) for oid, record in listings.items() if stored.get(oid) != record]
+        new = {oid: data for oid, data in whole.items() if oid not in self._records}
         for oid, record in self.store.records_of(new).items():
             if records.is_intact(self.large_objects, oid, record):
                 del new[oid]
-        for oid, record in records.encode(new):
+        for oid, record in itertools.chain(records.encode(new), listed):
             self._records[oid] = record
             self._record_bytes += len(record) + _ROW_BYTES
         self._compressing = {}

@@ -129,6 +129,11 @@ class TreeBuilder:
     def __len__(self) -> int:
         return len(self._files) + len(self._links)
 
+    def remove(self, path: str) -> None:
+        for entries in (self._files, self._modes, self._links):
+            entries.pop(path, None)
+        self._binary.discard(path)
+
     def add_link(self, path: str, target: str) -> None:
         self._links[path] = target
 

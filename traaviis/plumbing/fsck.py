@@ -68,7 +68,7 @@ def _check_object(store: Store, oid: str, record: bytes, quick: bool) -> None:
         if not records.is_intact(store.large_objects, oid, record):
             raise records.corrupt(oid)
         return
-    pieces = records.decode(store.large_objects, oid, record)
+    pieces = records.decode(store.large_objects, oid, record, store.read)
     if (kind := ids.kind_of(oid)) == ids.BLOB:
         for _ in pieces:
             pass
@@ -89,13 +89,24 @@ class _Survey:
         self.reached.add(oid)
         if oid not in self._present:
             self._faults.setdefault(oid, Fault("OBJECT_MISSING", oid, f"{oid} is missing"))
+        if ids.kind_of(oid) == "snap" and node not in self._below:
+            parts = map(self.faults_below, self._parts(oid))
+            if damaged := frozenset().union(*parts):
+                self._faults[oid] = Fault("OBJECT_CORRUPT", oid, f"{oid} lacks {min(damaged)}")
+                self._below[node] = damaged | {oid}
         if oid in self._faults:
-            return frozenset([oid])
+            return self._below.get(node, frozenset()) | {oid}
         if links.is_leaf(node):
             return frozenset()
         if node not in self._below:
             self._below[node] = self._follow(node, oid)
         return self._below[node]
+
+    def _parts(self, oid: str) -> list[str]:
+        record = self._store.record(oid) or b""
+        parts = records.parts_of(record)
+        # A damaged list names blobs that never were.
+        return parts if parts and records.is_intact(self._store.large_objects, oid, record) else []
 
     def _follow(self, node: str, oid: str) -> frozenset[str]:
         try:

@@ -68,7 +68,12 @@ def gc(
 def _reachable(store: Store) -> set[bytes]:
     try:
         roots = [links.as_root(oid) for _, oid in refs.roots(store)]
-        return set(map(ids.to_key, links.closure(store, roots)))
+        live = set()
+        for oid in links.closure(store, roots):
+            live.add(oid)
+            if ids.kind_of(oid) == "snap":
+                live.update(records.parts_of(store.record(oid)))
+        return set(map(ids.to_key, live))
     except Refusal as fault:
         raise Refusal(
             "STORE_DAMAGED",

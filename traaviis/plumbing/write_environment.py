@@ -8,7 +8,9 @@ from pathlib import Path
 
 from traaviis.objects import files, ids, trees
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.documents import Change, load
+from traaviis.objects.documents import Change, TaskSpec, load
+from traaviis.objects.links import closure
+from traaviis.objects.packfile import Contents, write_pack
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
@@ -62,7 +64,14 @@ def write_package(batch: Batch, bundle_id: str, destination: Path) -> None:
         trees.write_tree(batch, tree, folder)
         listing = pretty(ids.with_id(bundle_id, batch.document(bundle_id)))
         trees.write_file(str(folder / packages.BUNDLE), [listing], "0644")
-        admit_package(Folder.read(batch, folder))
+        tasks = of_bundle(batch, bundle_id).manifest.tasks
+        specs = (load(batch, member.task_id, TaskSpec) for member in tasks)
+        if subjects := packages.packed_subjects(specs, members):
+            # Snapshots lie side by side, so that each is compressed against the one before.
+            held = sorted(closure(batch, subjects), key=lambda oid: ids.kind_of(oid) == "snap")
+            with files.new_file(folder / packages.SUBJECTS) as pack:
+                write_pack(batch, held, Contents(subjects), pack)
+        admit_package(Folder.open(batch, folder))
 
 
 def _solution(

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import stat
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from traaviis.objects.scratch import Scratch
 from traaviis.sandbox.sizes import footprint, parse_size
 
 # Raise this when what an entry holds changes. Older entries are then unused, and get trimmed.
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class Entry:
@@ -38,6 +39,7 @@ class Cache:
     def __init__(self) -> None:
         self.root = _locate()
         self.limit = parse_size(os.environ.get("TRVS_CACHE_LIMIT", "10G"), "TRVS_CACHE_LIMIT")
+        self._in_use: weakref.WeakValueDictionary[Path, Entry] = weakref.WeakValueDictionary()
 
     def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
         """Return the folder for `key`, calling `build` to fill one unless a sound one exists."""
@@ -51,6 +53,22 @@ class Cache:
             os.close(lock)
             raise
         return Entry(folder, lock, size)
+
+    def shared(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
+        """Like `entry`, but one that is still in use is not checked again: that walks all of it."""
+        folder = self._folder(kind, key)
+        entry = self._in_use.get(folder)
+        if entry is not None:
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(folder / "seal")
+                return entry
+        entry = self._in_use[folder] = self.entry(kind, key, build)
+        return entry
+
+    def make_room(self, building: Path, size: int) -> None:
+        """Trim ahead for the folder that a `build` is filling, and count it until it is done."""
+        (building.parent / "claim").write_text(str(size))
+        self.trim(self.limit)
 
     def fact(self, kind: str, key: object, find: Callable[[], Document]) -> Document:
         """Return a small JSON result, calling `find` unless it is remembered."""
@@ -85,6 +103,26 @@ class Cache:
 
     def trim(self, limit: int, unused_since: float = 0) -> int:
         """Drop the least recently used entries that are not in use. Return the bytes freed."""
+        # One at a time, or room that is still being freed would pass for free.
+        with self.turn("trim"):
+            # Claims are read first, so an entry that is finished meanwhile is not missed.
+            return self._trim(limit - sum(self._claims()), unused_since)
+
+    @contextlib.contextmanager
+    def turn(self, name: str) -> Iterator[None]:
+        """Wait until no other thread or process is in a block of this name."""
+        lock = self._lock(name, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            os.close(lock)
+
+    def _claims(self) -> Iterator[int]:
+        for scratch in (self.root / "scratch").glob("*"):
+            with contextlib.suppress(OSError, ValueError):
+                yield int((scratch / "entry/claim").read_text())
+
+    def _trim(self, limit: int, unused_since: float) -> int:
         held = []
         for folder in (self.root / "entries").glob("*"):
             try:
@@ -110,8 +148,7 @@ class Cache:
         return self.root / "entries" / f"{kind}-{_digest(key)}"
 
     def _build(self, folder: Path, build: Callable[[Path], None]) -> int:
-        building = self._lock(f"{folder.name}.build", fcntl.LOCK_EX)
-        try:
+        with self.turn(f"{folder.name}.build"):
             if (size := _sound_size(folder)) is not None:
                 return size
             with self.scratch() as scratch:
@@ -123,8 +160,6 @@ class Cache:
                 files.remove(folder)
                 folder.parent.mkdir(exist_ok=True)
                 fresh.rename(folder)
-        finally:
-            os.close(building)
         self.trim(self.limit)
         return size
 
@@ -175,7 +210,8 @@ def _survey(root: Path) -> tuple[int, str]:
     size, lines = 0, []
     for path, entry in files.walk(root):
         status = entry.stat(follow_symlinks=False)
-        size += footprint(status.st_size)
+        # A layer's whiteouts are names alone.
+        size += 0 if stat.S_ISCHR(status.st_mode) else footprint(status.st_size)
         # Git moves the times of the objects that it borrows, and checks their hashes itself.
         if "history/.git/objects/" in path:
             lines.append(f"{path}\0{status.st_size}")

@@ -18,12 +18,12 @@ from traaviis.objects.documents import (
     convert,
     load,
 )
-from traaviis.objects.packfile import read_pack, require_whole
+from traaviis.objects.packfile import Contents, read_pack, require_whole
 from traaviis.objects.refusal import Disagreement, Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
 from traaviis.substrates import packages
-from traaviis.substrates.packages import BUNDLE, MANIFEST
+from traaviis.substrates.packages import BUNDLE, MANIFEST, SUBJECTS
 from traaviis.substrates.world.interaction import world_of
 
 MAX_MEMBER_DOCUMENT_BYTES = 64 << 20
@@ -48,10 +48,12 @@ class Folder:
         self.batch = batch
         self.members = members
         self.source = source
+        # Where a package's pack of subjects would be. A stored bundle has them in the batch.
+        self.pack: Path | None = None
         self._sorted = Snapshot(dict.fromkeys(members, ""), {})
 
     @classmethod
-    def read(cls, batch: Batch, root: Path) -> "Folder":
+    def read(cls, batch: Batch, root: Path, *, but: str | None = None) -> "Folder":
         members = {}
         for path, entry in files.walk(root, lambda path, _: path not in paths.NEVER_IN_A_TREE):
             if entry.is_dir(follow_symlinks=False) or path in paths.NEVER_IN_A_TREE:
@@ -59,6 +61,8 @@ class Folder:
             mode = entry.stat(follow_symlinks=False).st_mode
             if not stat.S_ISREG(mode):
                 raise altered("PATH_UNSAFE", f"{root}: {path} is a link or a special file")
+            if path == but:
+                continue
             blob = batch.put_stream(trees.read_pieces(entry.path))
             members[paths.require_safe(path, root)] = Change(trees.file_mode(mode), blob)
         return cls(batch, members, root)
@@ -67,7 +71,9 @@ class Folder:
     def open(cls, batch: Batch, place: Path) -> "Folder":
         """Read a package's folder, or its archive."""
         if place.is_dir():
-            return cls.read(batch, place)
+            folder = cls.read(batch, place, but=SUBJECTS)
+            folder.pack = place / SUBJECTS
+            return folder
         with place.open("rb") as file:
             contents, held = read_pack(file, batch, place)
         if [ids.kind_of(root) for root in contents.roots] != ["bundle"]:
@@ -132,6 +138,27 @@ class Folder:
             if fault:
                 raise altered("REOPEN_SUBJECT_BYTES", f"{self.source}: {root}/{path} {fault}")
 
+    def admit_packed(self, subjects: list[str]) -> None:
+        """Store the subjects that are not there as files. The pack must hold exactly those."""
+        if self.pack and self.pack.is_file():
+            if not subjects:
+                raise altered("BUNDLE_MEMBER_EXTRA", f"{self.pack} is not part of the package")
+            with self.pack.open("rb") as file:
+                try:
+                    contents, held = read_pack(file, self.batch, self.pack)
+                except Refusal as refusal:
+                    if refusal.code != "PACK_FORMAT":
+                        raise
+                    raise altered("PACK_CORRUPT", refusal.cause) from refusal
+            if contents != Contents(subjects):
+                raise altered("REOPEN_SUBJECT_ID", f"{self.pack} holds other subjects")
+            require_whole(self.batch, contents, held, self.pack)
+        elif self.pack and subjects:
+            cause = f"{self.source} has {subjects[0]} neither in snapshots/ nor in a {SUBJECTS}"
+            raise altered("BUNDLE_MEMBER_MISSING", cause)
+        for snapshot_id in subjects:
+            load(self.batch, snapshot_id, Snapshot).check(f"{self.source}: {snapshot_id}")
+
     def require_exactly(self, bundle: Bundle) -> None:
         listed = {member.path: Change(member.mode, member.blob) for member in bundle.members}
         for path in sorted((listed.keys() | self.members.keys()) - {BUNDLE}):
@@ -174,12 +201,15 @@ def admit_package(folder: Folder) -> tuple[str, str]:
         )
         for each in manifest.rewards
     }
-    needed_trees = set()
+    specs = []
     for member in manifest.tasks:
         spec = convert(folder.admit("task", member.path, member.task_id)[1], TaskSpec, member.path)
         _check_task(folder, manifest, rewards, spec, f"{folder.source}: {member.path}")
-        needed_trees.update(packages.trees_of(spec))
-    for snapshot_id, role in sorted(needed_trees):
+        specs.append(spec)
+    packed = packages.packed_subjects(specs, folder.members)
+    folder.admit_packed(packed)
+    needed_trees = {pair for spec in specs for pair in packages.trees_of(spec)}
+    for snapshot_id, role in sorted(needed_trees - {(each, "subjects") for each in packed}):
         folder.admit_tree(snapshot_id, *packages.tree_places(manifest.subject, snapshot_id, role))
 
     bundled_env_id, bundle_id = admit_members(folder)

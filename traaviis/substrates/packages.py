@@ -1,6 +1,6 @@
 """The layout of a package folder, and building a package's bundle from its tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from traaviis.objects import ids
@@ -12,6 +12,10 @@ from traaviis.objects.trees import Snapshot
 MANIFEST = "environment.json"
 BUNDLE = "TRAAVIIS_BUNDLE.json"
 SOLUTIONS = "solutions/"
+SUBJECTS = "subjects.pack"
+
+# Of all the subjects' snapshots together. This is about 25,000 files.
+MAX_LISTED_SUBJECT_BYTES = 4 << 20
 
 _ONE_TREE = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
 _ONE_WORLD = {"kind": "wrl_source", "path": "world.wrl", "world_profile": "forge.world.core.v1"}
@@ -41,6 +45,17 @@ def trees_of(spec: TaskSpec) -> list[tuple[str, str]]:
         return []
     hidden = [(spec.hidden.snapshot_id, "hidden")] if spec.hidden else []
     return [(str(spec.subject.get("snapshot_id")), "subjects"), *hidden]
+
+
+def packed_subjects(specs: Iterable[TaskSpec], members: Container[str]) -> list[str]:
+    """Return the subjects that a package keeps in its pack: those that its bundle does not list."""
+    subjects = _subjects(specs)
+    unlisted = (each for each in subjects if tree_places({}, each, "subjects")[0] not in members)
+    return sorted(unlisted) if len(subjects) > 1 else []
+
+
+def _subjects(specs: Iterable[TaskSpec]) -> set[str]:
+    return {each for spec in specs for each, role in trees_of(spec) if role == "subjects"}
 
 
 def lock_place(lock_id: str) -> str:
@@ -83,7 +98,13 @@ def write_bundle(
 
     for member in (*environment["tasks"], *environment["rewards"]):
         add_stored(member["path"], member.get("task_id") or member["reward_id"])
-    for snapshot_id, role in {pair for spec in specs.values() for pair in trees_of(spec)}:
+    listed = {pair for spec in specs.values() for pair in trees_of(spec)}
+    subjects = _subjects(specs.values())
+    if len(subjects) > 1 and sum(map(batch.size, subjects)) > MAX_LISTED_SUBJECT_BYTES:
+        # The env id fixes them all the same. One that also serves as hidden files stays listed.
+        hidden = {snapshot_id for snapshot_id, role in listed if role == "hidden"}
+        listed = {pair for pair in listed if pair[0] in hidden}
+    for snapshot_id, role in listed:
         document, root = tree_places(environment["subject"], snapshot_id, role)
         add_stored(document, snapshot_id)
         # Links stay in the snapshot, so that a package never holds one.

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from traaviis.objects import files, paths
 from traaviis.objects.refusal import Refusal
-from traaviis.objects.trees import TreeBuilder
+from traaviis.objects.trees import LINK, TreeBuilder
 from traaviis.sandbox.git import git, git_environment
 
 Excluded = Callable[[str], bool]
 
 # Listing files runs nothing that a repository configures, so another user's may be read.
 _ANY_OWNER = ("-c", "safe.directory=*")
+
+_ABSENT, _SUBMODULE = "000000", "160000"
 
 
 def add_folder(tree: TreeBuilder, root: Path, excluded: Excluded, *, whole: bool = False) -> None:
@@ -28,23 +30,52 @@ def add_folder(tree: TreeBuilder, root: Path, excluded: Excluded, *, whole: bool
 
 def add_revision(tree: TreeBuilder, repository: Path, revision: str, excluded: Excluded) -> str:
     """Add a commit's files straight from git's objects, and return the commit's full name."""
-    found = git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    commit = found.decode().strip()
-    command = ["git", "-C", str(repository), "cat-file", "--batch"]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=git_environment()
-    ) as reader:
-        for line in _lines(git(repository, "ls-tree", "-r", "-z", commit)):
-            description, _, path = line.partition("\t")
-            mode, kind, name = description.split()
-            if kind != "blob" or _left_out(path, excluded):
-                continue
-            paths.require_safe(path, repository)
-            if mode == "120000":
-                tree.add_link(path, os.fsdecode(b"".join(_git_blob(reader, name))))
-            else:
-                tree.add_file(path, _git_blob(reader, name), int(mode, 8))
-    return commit
+    return History(tree, repository, excluded).move_to(revision)
+
+
+class History:
+    """Moves one tree from commit to commit, reading only the files that differ."""
+
+    def __init__(self, tree: TreeBuilder, repository: Path, excluded: Excluded) -> None:
+        self.tree = tree
+        self._repository = repository
+        self._excluded = excluded
+        self._commit: str | None = None
+
+    def move_to(self, revision: str) -> str:
+        """Return the commit's full name. After a refusal the tree is of no commit: start anew."""
+        asked = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        commit = git(self._repository, *asked).decode().strip()
+        command = ["git", "-C", str(self._repository), "cat-file", "--batch"]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=git_environment()
+        ) as reader:
+            for path, mode, name in self._differences(commit):
+                self.tree.remove(path)
+                if mode in (_ABSENT, _SUBMODULE) or _left_out(path, self._excluded):
+                    continue
+                paths.require_safe(path, self._repository)
+                if mode == LINK:
+                    self.tree.add_link(path, os.fsdecode(b"".join(_git_blob(reader, name))))
+                else:
+                    self.tree.add_file(path, _git_blob(reader, name), int(mode, 8))
+        self._commit = commit
+        return commit
+
+    def _differences(self, commit: str) -> Iterator[tuple[str, str, str]]:
+        """Yield each path that differs in a commit, with its mode and git's name for it there."""
+        if self._commit is None:
+            for line in _lines(git(self._repository, "ls-tree", "-r", "-z", commit)):
+                description, _, path = line.partition("\t")
+                mode, _, name = description.split()
+                yield path, mode, name
+            return
+        # Like `ls-tree`, it must keep to the folder that it is run in.
+        options = ("-r", "-z", "--relative", "--no-renames", "--ignore-submodules=none")
+        lines = _lines(git(self._repository, "diff-tree", *options, self._commit, commit, "--"))
+        for description, path in zip(lines[::2], lines[1::2], strict=True):
+            _, mode, _, name, _ = description.split()
+            yield path, mode, name
 
 
 def git_folders(path: Path) -> Sequence[Path]:

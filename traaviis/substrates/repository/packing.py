@@ -36,6 +36,7 @@ class TaskPacker:
         self._batch = batch
         self._lock = lock
         self._snapshots: dict[object, str] = {}
+        self._histories: dict[object, freeze.History] = {}
         self._private = {source.file.resolve(), *source.answers(), batch.path}
 
     def task(self, task: TaskSource) -> str:
@@ -80,7 +81,11 @@ class TaskPacker:
             if revision is None:
                 freeze.add_folder(tree, root, excluded)
             else:
-                revision = freeze.add_revision(tree, root, revision, excluded)
+                # It is put back only once it has moved, since a refusal leaves it halfway.
+                source = (root, *task.exclude)
+                history = self._histories.pop(source, None) or freeze.History(tree, root, excluded)
+                tree, revision = history.tree, history.move_to(revision)
+                self._histories[source] = history
             where = f"{self._source.where(task)}: `subject`"
             self._snapshots[key] = self._seal(tree, where, task.exclude, revision)
         return self._snapshots[key]
