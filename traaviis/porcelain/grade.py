@@ -14,11 +14,10 @@ from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids, refs
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.documents import REPOSITORY
+from traaviis.objects.documents import REPOSITORY, Receipt, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, say
-from traaviis.plumbing.explain import Explainer
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
 from traaviis.plumbing.options import confinement_options, jobs_option
@@ -90,8 +89,14 @@ def grade(
     harness.sandbox.hide(filter(None, [environment.origin, exporter.output if exporter else None]))
     with Run.begin(store, header, name, resume=resume) as run:
         evaluation = fill(harness, run, slots, predicted, exporter, progress or Progress())
+    evidence = _test_evidence(store, evaluation)
+    if unrun := [task for task, detail in evidence.items() if _never_ran(detail)]:
+        warn(
+            f"{_some(unrun, 'task')} ran no test, with the patch or without it. A requirement "
+            "may be missing: `trvs check` shows the log"
+        )
     if summary:
-        document = _summary(store, evaluation, [slot.name for slot in every], diffs)
+        document = _summary(evaluation, [slot.name for slot in every], diffs, evidence)
         write_output(Path(summary), [pretty(document).decode()])
     return evaluation
 
@@ -143,10 +148,29 @@ def _attempt(fixture: Fixture, diff: bytes, batch: Batch) -> Attempt:
     return structs.replace(attempt, execution_facts=facts | attempt.execution_facts)
 
 
+def _test_evidence(store: Store, evaluation: Evaluation) -> dict[str, Document]:
+    """Return what the tests showed, by name, for each task that they judged and failed."""
+    found = {}
+    for entry in evaluation.index["episodes"]:
+        if entry["status"] == "ok" and not entry["solved"]:
+            evidence = load(store, entry["episode_id"], Receipt).verification_evidence.get("tests")
+            if evidence:
+                found[entry["name"]] = store.document(evidence.digest)["detail"]
+    return found
+
+
+def _never_ran(detail: Document) -> bool:
+    runs = [*detail.get("baseline", ()), *detail.get("patched", ())]
+    return "patched" in detail and all(run.get("tests") == {} for run in runs)
+
+
 def _summary(
-    store: Store, evaluation: Evaluation, names: list[str], diffs: Mapping[str, bytes]
+    evaluation: Evaluation,
+    names: list[str],
+    diffs: Mapping[str, bytes],
+    evidence: Mapping[str, Document],
 ) -> Document:
-    outcomes, faults, explainer = dict.fromkeys(names, "incomplete"), {}, Explainer(store)
+    outcomes, faults = dict.fromkeys(names, "incomplete"), {}
     for entry in evaluation.index["episodes"]:
         name = entry["name"]
         if name not in diffs:
@@ -158,8 +182,8 @@ def _summary(
         elif entry["solved"]:
             outcomes[name] = "resolved"
         else:
-            tests = explainer.explain(entry["episode_id"]).verdicts.get("tests")
-            outcomes[name] = "error" if tests and _cut_short(tests["detail"]) else "unresolved"
+            cut_short = name in evidence and _cut_short(evidence[name])
+            outcomes[name] = "error" if cut_short else "unresolved"
     return swebench_files.summary(outcomes, faults)
 
 

@@ -119,4 +119,7 @@ def command(
         environment=environment,
         on_task=lambda name: say(f"imported {name}", err=True),
     )
-    return options.report_import(imported, as_json)
+    code = options.report_import(imported, as_json)
+    if imported.tasks:
+        say("then: trvs check, since no row says which packages its tests need", err=as_json)
+    return code

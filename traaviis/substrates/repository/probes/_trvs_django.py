@@ -7,7 +7,7 @@ import unittest
 from typing import Any
 
 from _trvs_probe import Report, foreign_code, run_script, unittest_can_fail
-from _trvs_unittest import WATCHED, recording  # type: ignore[import-not-found]
+from _trvs_unittest import WATCHED, recording
 
 _OWN_RUNNER = ("django.test.runner", "django.test.testcases")
 
