@@ -165,6 +165,7 @@ def test_each_commit_that_is_left_out_has_its_reason_and_the_project_is_untouche
     project.answer("wrong", test="false\n")
     project.answer("lucky", test="grep -q lucky answer.txt || exit $(shuf -i 2-120 -n 1)\n")
     project.answer("mute", message="")
+    project.answer("typo", test="no-such-tool\n")
     project.commit("Latin", {os.fsdecode(b"tests/caf\xe9"): "x", "answer.txt": "x"})
     project.commit("Undo", {os.fsdecode(b"tests/caf\xe9"): None})
     project.git("checkout", "-qb", "side")
@@ -183,6 +184,7 @@ def test_each_commit_that_is_left_out_has_its_reason_and_the_project_is_untouche
         "merge-side": "a merge",
         "undo": "UTF-8",
         "latin": "UTF-8",
+        "say-typo": "no-such-tool: not found",
         "": "no message",
         "say-lucky": "flaky before",
         "say-wrong": "after the change, the exit code is 1",

@@ -20,6 +20,7 @@ from traaviis.substrates.repository.submission import apply_diff
 # A longer list names whole files and classes where it can.
 _MAX_SPELLED_OUT = 20
 _MAX_LOG_LINES = 15
+_MAX_QUOTED = 200
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def _asks_nothing(command: Command, before: _Run) -> Problem | None:
     seen = before.seen
     as_it_ended = structs.replace(command, baseline=Expectation([seen.exit_code or 0]))
     if miss := baseline_miss(as_it_ended, seen):
-        return before.problem("BASELINE_MISS", f"before the change, {miss.reason}")
+        said = before.log.decode(errors="replace").strip().rpartition("\n")[2][:_MAX_QUOTED]
+        cause = f"before the change, {miss.reason}" + (f": {said}" if said else "")
+        return before.problem("BASELINE_MISS", cause)
     if seen.tests is None:
         fails = seen.exit_code != 0
     else:

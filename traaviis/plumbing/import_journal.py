@@ -28,6 +28,7 @@ class ImportJournal:
         if not files.try_lock(self._lock):
             os.close(self._lock)
             raise Refusal("DEST_BUSY", f"another import is writing {folder}", "wait for it to end")
+        (self.path / ".gitignore").write_text("*\n")
 
     def recall(self, name: str, kind: type[Entry]) -> Entry | None:
         try:

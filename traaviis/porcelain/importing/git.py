@@ -39,7 +39,13 @@ from traaviis.substrates.repository.plan import read_plan
 from traaviis.substrates.tasks import stated
 
 # These are the fault of one commit. Any other refusal would meet them all, and ends the import.
-_COMMIT_FAULTS = ("PATH_UNSAFE", "SUBJECT_EMPTY", "TREE_TOO_LARGE", "SETUP_FAILED")
+_COMMIT_FAULTS = (
+    "PATH_UNSAFE",
+    "SUBJECT_EMPTY",
+    "TREE_TOO_LARGE",
+    "OBJECT_TOO_LARGE",
+    "SETUP_FAILED",
+)
 
 _NO_PARENT = "no parent here: a first commit, or the edge of a shallow clone"
 _MERGE = "a merge; --first-parent imports those"
@@ -295,11 +301,16 @@ def _briefly(imported: Imported) -> Imported:
 @options.requirement_option
 @options.setup_option
 @options.environment_option
-@click.option("--limit", metavar="N", type=click.IntRange(1, 1 << 30), help="Stop at N tasks.")
+@click.option("--limit", metavar="N", type=click.IntRange(1, 1_000_000), help="Stop at N tasks.")
 @click.option("--range", "revisions", metavar="A..B", default="HEAD", help="The commits to read.")
 @click.option("--first-parent", is_flag=True, help="Take each merge as one change.")
 @click.option("--report", metavar="PATH", help="The JUnit XML file that the command writes.")
-@click.option("--test-timeout", metavar="SECONDS", type=int, help="For each run.  [default: 600]")
+@click.option(
+    "--test-timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1),
+    help="For each run.  [default: 600]",
+)
 @click.option(
     "--repeat",
     type=click.IntRange(1, 1000),
