@@ -48,11 +48,12 @@ def run_plan(
     imposed = fixture.imposed
     for target in (b"", *(target.encode() for target in imposed.symlinks.values())):
         batch.put(target)
-    laid = {**change, **{path: imposed.entry(path) for path in imposed.paths}}
+    hidden = {path: imposed.entry(path) for path in imposed.paths}
+    laid = {**fixture.rebuilt(change, batch), **hidden}
 
     def run_all(as_copy: bool) -> Iterator[tuple[Command, Observation, bytes]]:
         with fixture.workspace(as_copy=as_copy) as workspace:
-            workspace.lay(batch, *fixture.tree.edits(laid))
+            workspace.lay(batch, *fixture.start.edits(laid))
             for command in plan.commands:
                 try:
                     observation, log = _run(fixture, plan, command, workspace)
@@ -81,7 +82,8 @@ def _run(
     fixture: Fixture, plan: Plan, command: Command, workspace: Workspace
 ) -> tuple[Observation, bytes]:
     toolchain = fixture.toolchain
-    environment = {"PYTHONHASHSEED": "0", **plan.run_policy.environment, "PATH": toolchain.path}
+    variables = fixture.preferring_the_workspace(plan.run_policy.environment)
+    environment = {"PYTHONHASHSEED": "0", **variables, "PATH": toolchain.path}
     arguments, mounts, descriptors = command.args, toolchain.mounts, []
     key = os.urandom(32)
     with contextlib.ExitStack() as stack:
