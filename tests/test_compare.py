@@ -110,6 +110,9 @@ def test_rescoring_moves_the_episode_and_not_the_trace_and_equals_a_fresh_run(be
     bench.write({"reward.toml": "\ufefftests = 0.75\r\npatch = 0.25\r\n"})
     new = bench.run("rescore", "old", "--reward=reward.toml", "--name=new").json
     assert sorted(entry["reward"] for entry in new["episodes"]) == [0.25, 1]
+    assert "new: 2 to run, 2 of them kept" in (
+        bench.run("rescore", "old", "--reward=reward.toml", "--resume").err
+    )
     for entry in new["episodes"]:
         [earlier] = (each for each in old["episodes"] if each["name"] == entry["name"])
         assert entry["rescored_from"] == {

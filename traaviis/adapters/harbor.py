@@ -26,7 +26,9 @@ _PLAIN_IMAGE = re.compile(
     r"|ghcr\.io/laude-institute/t-bench/[\w.-]+)([:@]\S+)?"
 )
 _INERT = ("COMMENT", "LABEL", "MAINTAINER", "CMD", "EXPOSE", "USER")
-_SYSTEM_FOLDERS = re.compile(r"/(bin|dev|etc|lib\w*|logs|proc|run|sbin|sys|tests|toolchain|trvs)(/|\Z)|/usr\Z")  # fmt: skip
+_SYSTEM_FOLDERS = re.compile(
+    r"/(bin|dev|etc|lib\w*|logs|proc|run|sbin|sys|tests|toolchain|trvs|usr)(/|\Z)"
+)
 _PIP_INSTALL = re.compile(r"\s*(?:python3? -m |uv )?pip3? install ([^;&|$`]*)")
 _PIP_NOISE = re.compile(r"--(system|no-cache(-dir)?|break-system-packages|quiet|upgrade)|-[qU]+")
 # What Harbor's templates run only to fetch uv, which a locked toolchain makes needless.

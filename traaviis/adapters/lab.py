@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import tomli_w
+import tomlkit
 
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
 
 _MAX_LABEL = 100
+_MAX_LINE = 90
 
 
 @dataclass(frozen=True)
@@ -28,27 +30,28 @@ def label(text: str) -> str:
 def write_lab(folder: Path, name: str, defaults: Document, tasks: list[Document]) -> None:
     """Write `env.toml` whole. A key whose value is None is left out, at any depth."""
     head = {"name": label(name), "defaults": {k: v for k, v in defaults.items() if v} or None}
-    parts = [_toml(head)]
-    for task in tasks:
-        # Spelled out, since a short task would otherwise be written on one line.
-        parts.append("[[task]]\n" + _toml({k: v for k, v in task.items() if not _is_table(v)}))
-        for key, value in task.items():
-            if _is_table(value) and isinstance(value, dict):
-                parts[-1] += _toml({"task": {key: value}})
-            elif _is_table(value):
-                parts[-1] += "".join(f"[[task.{key}]]\n{_toml(each)}" for each in value)
+    parts = [_toml(head), *(_toml({"task": [task]}) for task in tasks)]
     folder.mkdir(parents=True, exist_ok=True)
     files.write_whole(folder / "env.toml", "\n".join(parts).encode(errors="replace"))
 
 
-def _is_table(value: object) -> bool:
-    return bool(value) and isinstance(value[0] if isinstance(value, list) else value, dict)
-
-
 def _toml(table: Document) -> str:
-    def stated(value: Document) -> Document:
-        return {
-            k: stated(v) if isinstance(v, dict) else v for k, v in value.items() if v is not None
-        }
+    return tomlkit.dumps(_styled(table))
 
-    return tomli_w.dumps(stated(table), multiline_strings=True)
+
+def _styled(value: Any, key: str = "") -> Any:
+    """Choose for each value the spelling that a person would."""
+    if isinstance(value, dict):
+        stated = {k: _styled(v, k) for k, v in value.items() if v is not None}
+        if key not in ("subject", "environment", "goal"):
+            return stated
+        inline = tomlkit.inline_table()
+        inline.update(stated)
+        return inline
+    if isinstance(value, list | tuple):
+        if value and isinstance(value[0], dict):
+            return [_styled(each) for each in value]
+        return tomlkit.item(list(value)).multiline(len(str(value)) > _MAX_LINE)
+    # A reader would drop the CR of a CRLF inside a string of several lines.
+    spans_lines = isinstance(value, str) and "\n" in value and "\r" not in value
+    return tomlkit.string(value, multiline=True) if spans_lines else value

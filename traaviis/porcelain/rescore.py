@@ -21,7 +21,7 @@ from traaviis.plumbing.open_environment import Environment, open_environment
 from traaviis.plumbing.options import confinement_options, jobs_option
 from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.plumbing.runs import Header, Record, Run, Slot
-from traaviis.porcelain.evaluate import report_evaluation
+from traaviis.porcelain.evaluate import latest_like, report_evaluation
 from traaviis.porcelain.filling import Evaluation, fill
 from traaviis.porcelain.progress import ConsoleProgress, Progress
 from traaviis.sandbox.launch import Confinement
@@ -61,8 +61,11 @@ def rescore(
     def kept_attempt(slot: Slot, kernel: Kernel, session: str, batch: Batch) -> Attempt:
         return _attempt(store, slot, earlier[slot.task_id, slot.attempt], kernel.runnable(session))
 
+    if name is None and resume:
+        name = latest_like(store, "evals/", header)
+    exporter = Exporter(store, Path(output)) if output else None
+    harness.sandbox.hide([output] if output else [])
     with Run.begin(store, header, name, resume=resume) as run:
-        exporter = Exporter(store, Path(output)) if output else None
         return fill(harness, run, slots, kept_attempt, exporter, progress or Progress())
 
 

@@ -130,7 +130,8 @@ class Bubblewrap:
                 words += ["--tmpfs", mask.target, "--remount-ro", mask.target]
             elif os.path.exists(mask.source):
                 words += ["--ro-bind", os.devnull, mask.target]
-        words += ["--chdir", f"{launch.workdir}/{launch.cwd}" if launch.workspace else HOME]
+        start = os.path.normpath(f"{launch.workdir}/{launch.cwd}") if launch.workspace else HOME
+        words += ["--chdir", start]
         for name, value in launch.environment.items():
             words += ["--setenv", name, value]
         return words

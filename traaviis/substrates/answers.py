@@ -21,6 +21,8 @@ def answers_of(source: Source) -> list[Path]:
     file = source.file.resolve()
     # The history of the authoring folder holds the answers too.
     found = {file, *git_folders(file.parent), *source.answers()}
+    # An import's journal names the tests that flip, and later commits.
+    found.update(filter(Path.exists, [file.with_name(".import")]))
     for task in source.tasks:
         if not isinstance(task, TaskSource):
             continue

@@ -10,6 +10,7 @@ import msgspec
 
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import files, paths, trees
+from traaviis.objects.documents import State
 from traaviis.objects.once import Once
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
@@ -60,7 +61,7 @@ class GraderVerifier:
         fixture, change = submission.fixture, submission.changes
         found = grade(fixture, change, submission.batch) if change else self._idle_grade(fixture)
         detail = {"reward": found.reward, **({} if found.passes else {"reason": str(found)})}
-        state = "pass" if found.passes else "fail"
+        state: State = "pass" if found.passes else "fail"
         return Verdict(state, detail, {"tests/grader.log": found.log}, found.reward or 0.0)
 
     def _idle_grade(self, fixture: Fixture) -> Grade:
@@ -76,7 +77,7 @@ def idle_grade(fixture: Fixture) -> Grade:
 
 
 def grade(fixture: Fixture, change: Changes, batch: Batch) -> Grade:
-    """Run the script over a change. Its reward folder is new, so no agent can have written there."""
+    """Run the script over a change. Its reward folder is new, so no agent wrote there."""
     grader, sandbox = fixture.task.spec.grader, fixture.sandbox
     assert grader is not None
     if sandbox.confinement.trusted_local:
