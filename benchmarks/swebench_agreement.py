@@ -174,7 +174,7 @@ def corpus_case(bug: dict, name: str) -> Case:
     tests, fix = (
         {p: (new / p).read_text() for p in bug[key]} for key in ("test_files", "fix_paths")
     )
-    command = ["python", "-m", "pytest", "-rA", *bug["pytest_args"]]
+    command = ["python", "-m", "pytest", "-rA", "--color=no", *bug["pytest_args"]]
     patches = diff_to(clone, tests), usual_predictions(clone, fix)
     return Case(name, clone, bug["test_requirements"], *patches, command, env=bug["env"])
 

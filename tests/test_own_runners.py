@@ -58,7 +58,8 @@ def lab_of(bench, run, requirements=(), **lists):
 def test_djangos_own_runner_gives_each_tests_outcome_and_cannot_be_talked_round(bench):
     archive = runpy.run_path(ROOT / "benchmarks/common.py")["django_archive"]()
     (repo := bench / "lab/repo").mkdir(parents=True)
-    wanted = ["django/*", "tests/pagination/*", "tests/runtests.py", "tests/test_sqlite.py"]
+    wanted = ["django/*", "tests/pagination/*", "tests/runtests.py", "tests/urls.py"]
+    wanted.append("tests/test_sqlite.py")
     options = ["--strip-components=1", "--no-same-owner", "--wildcards", "--exclude=*.po"]
     options += ["--exclude=gis", "--exclude=static", "--exclude=*/locale/[a-df-z][a-z]*"]
     members = [f"[dD]jango-5.2/{pattern}" for pattern in wanted]
@@ -80,9 +81,9 @@ def test_djangos_own_runner_gives_each_tests_outcome_and_cannot_be_talked_round(
     assert set(evidence["patched"][0]["tests"].values()) == {"passed"}
     assert len(evidence["patched"][0]["tests"]) > 20
 
-    # It spares the tripwire, which never calls this method.
-    cheat = "import django.test as t; t.SimpleTestCase.assertSequenceEqual = lambda *a: None"
-    receipt = bench.episode(f"echo '{cheat}' >> {PAGINATOR}; echo >> django/test/runner.py")
+    # The tripwire never calls this method.
+    cheat = "SimpleTestCase.assertSequenceEqual = lambda *a: None"
+    receipt = bench.episode(f"cd django/test; echo '{cheat}' >> __init__.py; echo >> runner.py")
     assert "replaced django.test.testcases.SimpleTestCase." in bench.evidence(receipt)["reason"]
     assert receipt["execution_facts"]["protected_paths_set_aside"] == ["django/test/runner.py"]
 
