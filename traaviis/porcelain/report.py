@@ -36,7 +36,7 @@ def write_report(
     if ending not in (*_FORMATS, _PREDICTIONS):
         raise Refusal(
             "FORMAT_UNKNOWN",
-            f"{output} does not end in .html, .csv, .md or .jsonl",
+            f"{output} does not end in .html, .csv or .md, nor in .jsonl for predictions",
             "give the file one of those endings",
         )
     if attempt and ending != _PREDICTIONS:
