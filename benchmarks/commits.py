@@ -84,6 +84,14 @@ def packing(title: str, repository: Path) -> Path:
     return labs[1]
 
 
+def disk_use_in_flux(folder: Path) -> int:
+    """`du` gives up when a folder vanishes under it, and `find` goes on."""
+    found = subprocess.run(["find", folder, "-printf", "%i %b "], capture_output=True)
+    words = found.stdout.split()
+    # By inode, so that a folder that is renamed meanwhile counts once.
+    return 512 * sum(map(int, dict(zip(words[::2], words[1::2], strict=True)).values()))
+
+
 def evaluate(name: str) -> tuple[float, int]:
     """Return the seconds that an evaluation takes from an empty cache, and the cache's peak."""
     cache, peak, began = Path(f"{name}.cache").resolve(), 0, time.perf_counter()
@@ -97,9 +105,7 @@ def evaluate(name: str) -> tuple[float, int]:
         ) as process,
     ):
         while process.poll() is None:
-            # Files vanish under `du`, which then exits 1 and still prints its sum.
-            used = subprocess.run(["du", "-s", "--block-size=1", cache], capture_output=True)
-            peak = max(peak, int(used.stdout.split()[0]))
+            peak = max(peak, disk_use_in_flux(cache))
             time.sleep(0.25)
     rewards = [each["reward"] for each in json.loads(Path(f"{name}.json").read_text())["episodes"]]
     assert rewards == [1] * COMMITS, rewards

@@ -65,9 +65,13 @@ class Cache:
         entry = self._in_use[folder] = self.entry(kind, key, build)
         return entry
 
-    def make_room(self, building: Path, size: int) -> None:
-        """Trim ahead for the folder that a `build` is filling, and count it until it is done."""
-        (building.parent / "claim").write_text(str(size))
+    def make_room(self, place: Path, size: int) -> None:
+        """Trim ahead for a place in a scratch folder, such as the one that a `build` is filling.
+
+        The size counts against the limit until that folder goes or claims another.
+        """
+        scratches = (self.root / "scratch").resolve()
+        (scratches / place.relative_to(scratches).parts[0] / "claim").write_text(str(size))
         self.trim(self.limit)
 
     def fact(self, kind: str, key: object, find: Callable[[], Document]) -> Document:
@@ -120,7 +124,7 @@ class Cache:
     def _claims(self) -> Iterator[int]:
         for scratch in (self.root / "scratch").glob("*"):
             with contextlib.suppress(OSError, ValueError):
-                yield int((scratch / "entry/claim").read_text())
+                yield int((scratch / "claim").read_text())
 
     def _trim(self, limit: int, unused_since: float) -> int:
         held = []

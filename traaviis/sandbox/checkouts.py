@@ -153,7 +153,8 @@ def _room(objects: Objects, tree: Snapshot, written: Collection[str]) -> int:
 
 def _build_loose(cache: Cache, root: Path, base: Entry) -> None:
     """Keep a base's git objects one to a file, so that a layer can hide any of them."""
-    cache.make_room(root, base.size)
+    packs = (base.path / "history/.git/objects/pack").iterdir()
+    cache.make_room(root, base.size - sum(pack.stat().st_size for pack in packs))
     run = _repository(root, base.path / "tree")
     # Every folder is there, so an empty one says nothing of what is hidden.
     for number in range(256):
