@@ -31,7 +31,7 @@ def write_environment(
     names: dict[str, str] = {}
     splits: dict[str, list[str]] = defaultdict(list)
     shown: dict[str, Change] = {}
-    with _locker(confinement, relock) as lock:
+    with locker(confinement, relock) as lock:
         packer = TaskPacker(source, batch, lock)
         for task in source.tasks:
             task_id = (
@@ -98,7 +98,7 @@ def _stored(batch: Batch, file: Path) -> Change:
 
 
 @contextlib.contextmanager
-def _locker(confinement: Confinement, fresh: bool) -> Iterator[Locker]:
+def locker(confinement: Confinement, fresh: bool) -> Iterator[Locker]:
     with contextlib.ExitStack() as stack:
 
         @functools.cache

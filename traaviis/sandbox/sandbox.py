@@ -45,6 +45,7 @@ class Sandbox:
         self._guard = threading.Lock()
         self._names = itertools.count()
         self._idle_copies: list[Copy] = []
+        self._copied_bytes = 0
         self._hidden: set[str] = set()
         self._masks: dict[Mount, list[Mount]] = {}
         self._cancelled = False
@@ -110,16 +111,19 @@ class Sandbox:
             finally:
                 overlay.discard()
             return
-        copy = self._idle_copy(checkout) or Copy(checkout, self._new_name(self._on_disk))
+        copy = self._idle_copy(checkout) or self._new_copy(checkout)
         try:
             yield copy
         finally:
             with self._guard:
                 self._idle_copies.append(copy)
-                surplus = self._idle_copies[:-_IDLE_COPIES]
-                del self._idle_copies[:-_IDLE_COPIES]
+                surplus = []
+                while len(self._idle_copies) > _IDLE_COPIES or self._idles_too_much(checkout):
+                    surplus.append(self._idle_copies.pop(0))
             for idle in surplus:
                 files.remove(idle.root)
+                with self._guard:
+                    self._copied_bytes -= idle.spare
 
     def was_tripped_by_overlay(self, printed: bytes) -> bool:
         """Say whether a program complains of the one thing that only a copy can do.
@@ -156,6 +160,17 @@ class Sandbox:
 
     def _new_name(self, parent: Path) -> Path:
         return parent / str(next(self._names))
+
+    def _new_copy(self, checkout: Checkout) -> Copy:
+        with self._guard:
+            self._copied_bytes += sum(entry.size for entry in checkout.entries)
+        self.cache.make_room(self._on_disk, self._copied_bytes)
+        return Copy(checkout, self._new_name(self._on_disk))
+
+    def _idles_too_much(self, latest: Checkout) -> bool:
+        """An idle copy of another tree takes room in the cache, and keeps its checkout there."""
+        others = (idle.spare for idle in self._idle_copies if idle.checkout is not latest)
+        return sum(others) > self.cache.limit // 8
 
     def _idle_copy(self, checkout: Checkout) -> Copy | None:
         with self._guard:

@@ -26,7 +26,7 @@ from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.import_journal import ImportJournal
 from traaviis.plumbing.options import confinement_options, jobs_option
 from traaviis.plumbing.split_change import as_snapshot, is_only_prose, may_hold_tests, split_change
-from traaviis.plumbing.write_environment import _locker
+from traaviis.plumbing.write_environment import locker
 from traaviis.porcelain.importing import options
 from traaviis.report.summary import counted
 from traaviis.sandbox.launch import Confinement
@@ -111,7 +111,7 @@ def import_git(
         # A store of its own, since the usual one could be made inside the user's work tree.
         Store.temporary() as store,
         Harness(store, confinement, jobs) as harness,
-        _locker(confinement, False) as lock,
+        locker(confinement, False) as lock,
     ):
         harness.sandbox.hide([repository, into])
         importer = _Importer(recipe, harness, lock, journal)

@@ -33,7 +33,7 @@ def check_task(fixture: Fixture, solution: Solution, repeat: int) -> Iterator[Pr
         yield Problem("PLAN_MALFORMED", fixture.plan_fault)
     if uncitable := sorted(set(fixture.task.spec.must_cite) - fixture.tree.files.keys()):
         yield Problem("CITATION_IMPOSSIBLE", f"`must_cite` names {uncitable[0]}, no subject file")
-    change = _as_change(fixture, solution, batch)
+    change = as_change(fixture, solution, batch)
     if isinstance(change, str):
         yield Problem("SOLUTION_FAILS", f"the solution fails: {change}")
         change = None
@@ -79,7 +79,7 @@ def check_task(fixture: Fixture, solution: Solution, repeat: int) -> Iterator[Pr
             )
 
 
-def _as_change(fixture: Fixture, solution: Solution, batch: Batch) -> Changes | str | None:
+def as_change(fixture: Fixture, solution: Solution, batch: Batch) -> Changes | str | None:
     if solution is None:
         return None
     if isinstance(solution, Change):

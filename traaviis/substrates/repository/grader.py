@@ -16,7 +16,7 @@ from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import LaunchFailed, Mount
 from traaviis.substrates.problems import Problem, Solution
-from traaviis.substrates.repository.checking import _as_change as as_change
+from traaviis.substrates.repository.checking import as_change
 from traaviis.substrates.repository.fixture import Fixture, Fixtures, needs_sandbox
 from traaviis.substrates.repository.observations import MAX_LOG_BYTES, runner_missing
 from traaviis.substrates.repository.runner import agent_setting
