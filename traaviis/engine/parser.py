@@ -82,17 +82,29 @@ def _route(line: Line) -> Route:
     return source, tag, mailbox, body, line
 
 
+def read_edge(line: Line, hint: str = "write `[a] --kind--> [b]`") -> tuple[str, str, str]:
+    """Return an edge's source, tag and target, as every profile spells them."""
+    source, tag, target = _read(_EDGE, line, "an edge", hint).groups()
+    return source, tag, target
+
+
+def read_node(line: Line) -> tuple[str, str, dict[str, str], set[str], str | None]:
+    """Return a node's role and name, its items with values and without, and its ports."""
+    hint = "write a node as `[role:name](items)`, and start a comment with `;`"
+    role, name, items, ports = _read(_NODE, line, "a node", hint).groups()
+    return role, name, *_items(items), ports
+
+
 def _edge(line: Line) -> Edge:
     hint = "write `[a] --sig--> [b]` or `[spinner] --socket--> [orb]`"
-    source, tag, target = _read(_EDGE, line, "an edge", hint).groups()
+    source, tag, target = read_edge(line, hint)
     if tag not in EDGE_KINDS:
         raise line.refusal("UNSUPPORTED_FEATURE", f"unknown edge {quoted(tag)}", hint, f"--{tag}")
     return EDGE_KINDS[tag], source, target, line
 
 
 def _node(line: Line) -> Node:
-    hint = "write a node as `[role:name](items)`, and start a comment with `;`"
-    role, name, items, ports = _read(_NODE, line, "a node", hint).groups()
+    role, name, values, flags, ports = read_node(line)
     if role not in PORTS:
         hint = f"use one of {', '.join(PORTS)}"
         raise line.refusal("UNSUPPORTED_FEATURE", f"unknown role {quoted(role)}", hint, role)
@@ -103,7 +115,7 @@ def _node(line: Line) -> Node:
         spelled = "{" + ", ".join(expected) + "}"
         cause = f"the ports of this {role} must be written {spelled}"
         raise line.refusal("PORT_SIGNATURE", cause, f"end the line with {spelled}", "{")
-    return name, role, _config(line, role, *_items(items)), line
+    return name, role, _config(line, role, values, flags), line
 
 
 def _config(line: Line, role: str, values: dict[str, str], flags: set[str]) -> Document:
