@@ -6,6 +6,7 @@ from traaviis.engine import VERSION
 from traaviis.engine.engines import Check, run_key
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
+from traaviis.objects.refusal import Refusal
 
 if TYPE_CHECKING:
     from traaviis.engine.world import World
@@ -15,7 +16,6 @@ class Embedded:
     version: str = VERSION
 
     def __init__(self) -> None:
-        self._worlds: Once[World] = Once(keep=32)
         self._runs: Once[Document] = Once(keep=4)
         self._checks: Once[Check] = Once(keep=48)
 
@@ -39,7 +39,9 @@ class Embedded:
         return name in NAMES and availability(name) is None
 
     def lower(self, source: str) -> Document:
-        world = self._world(source)
+        from traaviis.engine.profiles import lower_any
+
+        world = lower_any(source)
         return {
             "ok": True,
             "result_version": "forge.lower-result.v1",
@@ -49,12 +51,14 @@ class Embedded:
             "error": None,
             "formatted": world.formatted,
             "graph": world.graph,
-            "rotor_init": world.rotor_init,
-            "provenance": world.provenance,
+            "rotor_init": getattr(world, "rotor_init", {}),
+            "provenance": getattr(world, "provenance", []),
         }
 
     def identify(self, source: str) -> str:
-        return self._world(source).id
+        from traaviis.engine.profiles import lower_any
+
+        return lower_any(source).id
 
     def run(self, source: str, scenario: Document | None) -> Document:
         return self._runs.get(run_key(source, scenario), lambda: self._run(source, scenario))
@@ -76,9 +80,15 @@ class Embedded:
         )
 
     def _world(self, source: str) -> "World":
-        from traaviis.engine.world import lower
+        from traaviis.engine.profiles import lower_any
+        from traaviis.engine.world import World
 
-        return self._worlds.get(source, lambda: lower(source))
+        if not isinstance(world := lower_any(source), World):
+            hint = "make it a task and use `trvs eval`; `trvs show FILE` draws it"
+            raise Refusal(
+                "WRL_NOT_RUNNABLE", "a world with a map takes actions, not scenarios", hint
+            )
+        return world
 
     def _admit(self, source: str, scenario: Document | None) -> tuple["World", Document]:
         from traaviis.engine.scenario import check_scenario, default_scenario

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from traaviis.objects.documents import Reward, Status
+from traaviis.objects.documents import PROCESS, Reward, Status
 
 
 class Score(NamedTuple):
@@ -37,8 +37,12 @@ def score(
 
 
 def bounds(reward: Reward) -> tuple[float, float]:
-    """Return the least and the most that an episode can score."""
-    weights = [signal.weight for signal in reward.signals.values()]
+    """Return the least and the most that an episode can score.
+
+    Penalties, events that recur and a grader's own numbers may carry a score beyond these.
+    """
+    weights = [signal.weight for name, signal in reward.signals.items() if name != PROCESS]
+    weights += [max(0.0, rule.reward + rule.share) for rule in reward.transitions]
     least = math.fsum(weight for weight in weights if weight < 0)
     most = math.fsum(weight for weight in weights if weight > 0)
     return min([least, *(cap.reward_max for cap in reward.caps)]), most

@@ -13,6 +13,8 @@ View = TypeVar("View")
 
 REPOSITORY = "residency.repository.v1"
 WORLD = "trvm.world.v1"
+# The signal whose value is the sum of the steps' rewards.
+PROCESS = "process"
 
 BlobId = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 SnapshotId = Annotated[str, Meta(pattern=r"\Asnap-[0-9a-f]{64}\Z")]
@@ -50,10 +52,20 @@ class Cap(Struct, forbid_unknown_fields=True):
     reward_max: Weight
 
 
+class Transition(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """What a step earns for an event in its film."""
+
+    event: str
+    reward: Weight = 0.0
+    # Split equally among all the times that the event can happen in the world.
+    share: Weight = 0.0
+
+
 class Reward(Struct):
     signals: dict[SignalName, Signal]
     caps: list[Cap] = []
-    aggregation: Literal["terminal"] = "terminal"
+    aggregation: Literal["terminal", "process"] = "terminal"
+    transitions: list[Transition] = []
 
 
 class TreeReference(Struct):

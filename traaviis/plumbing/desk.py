@@ -47,18 +47,19 @@ class Desk:
         split, profile = str(run.header.split), environment.manifest.substrate_profile
         self.splits = {split: environment.tasks(split)} if split != "all" else environment.splits
         names = environment.task_names()
+        specs = {task: load(harness.store, task, TaskSpec) for task in environment.tasks(split)}
         # All that a client may know of a task.
         self.tasks = {
             task_id: {
                 "task_id": task_id,
                 "name": names[task_id],
-                "objective": load(harness.store, task_id, TaskSpec).instructions.objective,
+                "objective": spec.instructions.objective,
             }
-            for task_id in environment.tasks(split)
+            for task_id, spec in specs.items()
         }
         self._by_name = {task["name"]: task_id for task_id, task in self.tasks.items()}
         self.substrate = harness.substrate(profile)
-        self.tools: Mapping[str, Tool] = self.substrate.tools
+        self.tools: Mapping[str, Tool] = self.substrate.tools(specs.values())
         self.kernel = harness.kernel(self.tasks, profile)
         # Tests that fought over the cores could time out, which would be a wrong score.
         self.scoring = threading.Semaphore(scorers)

@@ -48,6 +48,7 @@ def pass_at(k: int, attempts: int, solved: int) -> float:
 def summarize(entries: Sequence[Document], repeat: int, bounds: Bounds) -> Document:
     clusters = by_task(entries).values()
     rewards = [entry["reward"] for cluster in clusters for entry in cluster]
+    bounds = min([bounds[0], *rewards]), max([bounds[1], *rewards])
     interval = wilson_interval(mean(rewards), len(clusters), bounds) if rewards else None
     passes = {}
     for k in sorted({1, repeat, *(k for k in (5, 10, 100) if k < repeat)}) if repeat > 1 else ():

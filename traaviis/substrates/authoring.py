@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -22,6 +22,7 @@ from traaviis.objects.documents import (
     Signal,
     SignalName,
     Step,
+    Transition,
     Variables,
     Weight,
     convert,
@@ -53,8 +54,10 @@ class CommandSource(Struct):
 
 
 class RewardSource(Struct):
-    signals: Annotated[dict[SignalName, Weight | Signal], Meta(min_length=1)]
+    signals: dict[SignalName, Weight | Signal]
     caps: list[Cap] = []
+    aggregation: Literal["terminal", "process"] | None = None
+    transitions: list[Transition] = []
     # Without these an episode has no score. By default they are all of the signals.
     required: list[SignalName] | None = None
     not_applicable: list[SignalName] = []
@@ -177,9 +180,17 @@ def read_reward(table: object, where: object) -> RewardSource:
             settings = {k: v for k, v in table.items() if not isinstance(v, int | float | dict)}
             table = {"signals": {k: v for k, v in table.items() if k not in settings}, **settings}
         # A reward document's own constant keys may stay, so that one can be pasted in.
-        constant = ("reward_spec_version", "substrate_profile", "aggregation")
+        constant = ("reward_spec_version", "substrate_profile")
         table = {key: value for key, value in table.items() if key not in constant}
     reward = _table(table, RewardSource, f"{where}: `reward`")
+    if reward.aggregation == ("terminal" if reward.transitions else "process") or not (
+        reward.signals or reward.transitions
+    ):
+        raise Refusal(
+            "ENV_MALFORMED",
+            f"{where}: `reward` is empty, or its `aggregation` does not fit its `transitions`",
+            'give `signals`, or `transitions` with aggregation = "process"',
+        )
     required = set(reward.signals if reward.required is None else reward.required)
     capped = {cap.when.signal for cap in reward.caps}
     if unanswerable := (required | capped) - reward.signals.keys() or (

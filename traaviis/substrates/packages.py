@@ -18,7 +18,7 @@ SUBJECTS = "subjects.pack"
 MAX_LISTED_SUBJECT_BYTES = 4 << 20
 
 _ONE_TREE = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
-_ONE_WORLD = {"kind": "wrl_source", "path": "world.wrl", "world_profile": "forge.world.core.v1"}
+_ONE_WORLD = {"kind": "wrl_source", "path": "world.wrl"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,10 @@ def manifest(specs: Mapping[str, TaskSpec], splits: Mapping[str, list[str]]) -> 
     subject: Document = {"kind": "per_task"}
     if all(spec.subject == first.subject for spec in specs.values()):
         subject = first.subject | (_ONE_WORLD if first.world else _ONE_TREE)
+        if first.world:
+            subject["world_profile"] = first.world.source.partition("\n")[0].removeprefix(
+                "profile "
+            )
     rewards = sorted({spec.reward_id for spec in specs.values()})
     return {
         "environment_version": "traaviis.environment.v1",

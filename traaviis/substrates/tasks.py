@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import to_builtins
 
 from traaviis.objects.canonical import Document, parse
-from traaviis.objects.documents import WORLD, Signal
+from traaviis.objects.documents import PROCESS, WORLD, Signal
 from traaviis.objects.store import Batch
 from traaviis.substrates.authoring import AnyTask, RewardSource, read_reward, read_toml
 
@@ -44,6 +44,8 @@ def reward_binding(reward: RewardSource, profile: str, batch: Batch) -> Document
     weights, signals = reward.signals, {}
     if profile == WORLD:
         weights, required = _WORLD_CHECKS | weights, required | {"reference"}
+    if reward.transitions:
+        weights, required = weights | {PROCESS: 1.0}, required | {PROCESS}
     for name, given in weights.items():
         signal = given if isinstance(given, Signal) else Signal(given)
         contract = f"{profile.partition('.')[0]}.{_CONTRACTS.get(name, name)}.v1"
@@ -53,7 +55,8 @@ def reward_binding(reward: RewardSource, profile: str, batch: Batch) -> Document
         "substrate_profile": profile,
         "signals": signals,
         "caps": to_builtins(reward.caps) or None,
-        "aggregation": "terminal",
+        "aggregation": "process" if reward.transitions else "terminal",
+        "transitions": to_builtins(reward.transitions) or None,
     }
     return {
         "reward_id": batch.put_document("rew", stated(document)),

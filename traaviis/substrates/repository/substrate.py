@@ -1,13 +1,13 @@
 """The repository substrate as the kernel sees it."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from traaviis.engine.engines import Engine
 from traaviis.kernel.protocol import Attempt, Task, Verifier
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import REPOSITORY
+from traaviis.objects.documents import REPOSITORY, TaskSpec
 from traaviis.objects.store import Batch, Store
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates.agents import AdmittedAgent
@@ -20,6 +20,7 @@ from traaviis.substrates.repository.identity import IdentityVerifier
 from traaviis.substrates.repository.remote import TOOLS, RemoteWorkspace
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
 from traaviis.substrates.repository.tests_verifier import TestsVerifier
+from traaviis.substrates.tools import Tool
 
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm64"}
 
@@ -31,7 +32,6 @@ def toolchain_profile(*, locked: bool) -> str:
 class RepositorySubstrate:
     profile = REPOSITORY
     replayability = "verification"
-    tools = TOOLS
     output_names: tuple[str, ...] = ("finding_id", "patch_id")
     derived_fact_names: tuple[str, ...] = (SET_ASIDE,)
 
@@ -47,6 +47,9 @@ class RepositorySubstrate:
             "tests": TestsVerifier(self.fixtures, trust_cache=trust_cache),
             **({"identity": IdentityVerifier(self.fixtures, engine)} if engine else {}),
         }
+
+    def tools(self, specs: Iterable[TaskSpec]) -> Mapping[str, Tool]:
+        return TOOLS
 
     def run_agent(
         self,

@@ -4,6 +4,7 @@ from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.substrates.secrets import Secrets
+from traaviis.substrates.world.interaction import map_of
 
 MAX_LINE_BYTES = 1 << 16
 MAX_MESSAGES = 1_000_000
@@ -15,7 +16,23 @@ def briefing(kernel: Kernel, session: str) -> Document:
     spec = kernel.task(session).spec
     assert spec.world
     task = {"objective": spec.instructions.objective, "world": spec.world.source}
-    return {**task, "observation": kernel.observe(session)}
+    rules = {"rules": world.profile.rules} if (world := map_of(spec)) else {}
+    return {**task, **rules, "observation": kernel.observe(session)}
+
+
+def act(kernel: Kernel, session: str, op: str, action: Document) -> Document:
+    """Return the `observation` after a verb, and its `reward` where steps are paid for.
+
+    A reset takes back what was earned, so that the rewards always add up to the film's.
+    """
+    if op == "step":
+        seen = kernel.step(session, action)
+        return {"observation": seen, **({"reward": seen["reward"]} if "reward" in seen else {})}
+    seen = kernel.observe(session)
+    if op != "reset":
+        return {"observation": seen}
+    refund = {"reward": 0.0 - seen["reward_so_far"]} if "reward_so_far" in seen else {}
+    return {"observation": kernel.reset(session), **refund}
 
 
 class Dialogue:
@@ -49,20 +66,16 @@ class Dialogue:
             message = parse(line, "the line", "ACTION_MALFORMED")
             if self._secrets.longest:
                 message = parse(self._secrets.scrub(canonical(message)), "", "ACTION_MALFORMED")
-            return {"ok": True, "observation": self._carry_out(message)}
+            return {"ok": True, **self._carry_out(message)}
         except Refusal as refusal:
             return {"ok": False, "code": refusal.code, "error": f"{refusal.cause}; {refusal.hint}"}
 
     def _carry_out(self, message: Document) -> Document:
-        match message.pop("op", None):
-            case "step":
-                return self._kernel.step(self._session, message)
-            case "reset":
-                return self._kernel.reset(self._session)
-            case "observe" | "finish" as op:
-                self.is_over = self.is_over or op == "finish"
-                return self._kernel.observe(self._session)
-        raise Refusal("ACTION_MALFORMED", "the line has no known `op`", _OPS)
+        op = message.pop("op", None)
+        if op not in ("step", "reset", "observe", "finish"):
+            raise Refusal("ACTION_MALFORMED", "the line has no known `op`", _OPS)
+        self.is_over = self.is_over or op == "finish"
+        return act(self._kernel, self._session, op, message)
 
 
 def _line(document: Document) -> bytes:

@@ -1,6 +1,5 @@
 """A world as a session steps it, and the film that its steps amount to."""
 
-import functools
 import json
 from typing import TYPE_CHECKING
 
@@ -9,37 +8,53 @@ from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import TaskSpec, WorldSpec
 from traaviis.objects.refusal import Disagreement, Refusal
 from traaviis.objects.store import Batch
+from traaviis.substrates.world.walk import Walk, epochs_exhausted
 
 if TYPE_CHECKING:
+    from traaviis.engine.grid.world import GridWorld
     from traaviis.engine.world import World
 
 
-@functools.lru_cache(64)
-def _lowered(source: str) -> "World":
-    from traaviis.engine.world import lower
-
-    return lower(source)
-
-
-def world_of(spec: TaskSpec, where: object) -> tuple["World", WorldSpec]:
+def world_of(spec: TaskSpec, where: object) -> tuple["World | GridWorld", WorldSpec]:
     """Return a task's world, which must be the one that its subject names."""
+    from traaviis.engine.profiles import lower_any
+
     if spec.world is None:
         raise Refusal("SUBSTRATE_NOT_EVALUABLE", f"{where} has no goal", "pack it from an env.toml")
-    world = _lowered(spec.world.source)
+    world = lower_any(spec.world.source)
     if spec.subject != {"semantic_artifact_id": world.id}:
         raise Disagreement("REOPEN_SUBJECT_ID", f"{where} holds another world", "pack it again")
     return world, spec.world
 
 
-class WorldInteraction:
-    def __init__(self, task: Task) -> None:
+def map_of(spec: TaskSpec) -> "GridWorld | None":
+    """Return a task's world if it has a map."""
+    if spec.world is None:
+        return None
+    from traaviis.engine.world import World
+
+    world = world_of(spec, "the task")[0]
+    return None if isinstance(world, World) else world
+
+
+def interact(task: Task) -> "Circuit | Walk":
+    from traaviis.engine.world import World
+
+    world, spec = world_of(task.spec, task.id)
+    return Circuit(task, world, spec) if isinstance(world, World) else Walk(task, world, spec)
+
+
+class Circuit:
+    """A world of the core profile, which is stepped by claims."""
+
+    def __init__(self, task: Task, world: "World", spec: WorldSpec) -> None:
         # Loaded here, so that repository tasks never pay for the engine.
         from traaviis.engine import fold, scenario
 
         self._scenarios = scenario
         self._new_fold, self._film_hash = fold.Fold, fold.film_hash
         self._task_id = task.id
-        self.world, self.spec = world_of(task.spec, task.id)
+        self.world, self.spec = world, spec
         self.reset()
 
     def observe(self) -> Document:
@@ -53,8 +68,7 @@ class WorldInteraction:
         if not isinstance(claims, list) or action.keys() - {"claims"}:
             raise Refusal("ACTION_MALFORMED", "an action has only `claims`, a list", "correct it")
         if len(self._films) >= self.spec.max_epochs:
-            cause = f"all {self.spec.max_epochs} epochs are used"
-            raise Refusal("EPOCHS_EXHAUSTED", cause, "finish, or reset")
+            raise epochs_exhausted(self.spec)
         self._films.append(self._film_hash(self._fold.step(claims)))
         # As bytes, so that a caller who goes on using its objects cannot alter the record.
         self._batches.append(sorted(map(canonical, claims)))

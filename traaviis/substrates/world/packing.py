@@ -1,30 +1,40 @@
 """From a world task in `env.toml` to its documents."""
 
 from traaviis.objects.canonical import Document, canonical
-from traaviis.objects.documents import WORLD
+from traaviis.objects.documents import WORLD, Reward, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.substrates.authoring import MAX_SOURCE_BYTES, Source, WorldTaskSource
 from traaviis.substrates.tasks import task_basics
+from traaviis.substrates.world.rubric import require_payable
 from traaviis.substrates.world.verifiers import shortfalls
 
 
 def pack_world(source: Source, task: WorldTaskSource, batch: Batch) -> str:
     from traaviis.engine.fold import Fold
-    from traaviis.engine.world import lower
+    from traaviis.engine.profiles import lower_any
+    from traaviis.engine.world import World
 
     file, faults = source.place(task.world), sorted(set(task.faults))
     try:
         with file.open(encoding="utf-8-sig", newline="") as opened:
-            world = lower(opened.read(MAX_SOURCE_BYTES))
-        start = Fold(world, faults).view()
+            world = lower_any(opened.read(MAX_SOURCE_BYTES))
+        run = Fold(world, faults) if isinstance(world, World) else world.profile.start(world)
     except UnicodeError as cause:
         raise Refusal("ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8") from cause
     except Refusal as refusal:
         raise Refusal(refusal.code, f"{file}: {refusal.cause}", refusal.hint) from refusal
-    _check_goal(task.goal, start, source.where(task))
+    basics, where = task_basics(task, WORLD, batch), source.where(task)
+    _check_goal(task.goal, run.view(), where)
+    if faults and not isinstance(world, World):
+        raise Refusal("ENV_MALFORMED", f"{where}: a world with a map has no `faults`", "remove it")
+    try:
+        reward = load(batch, basics["reward_id"], Reward)
+        require_payable(reward, None if isinstance(world, World) else world)
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f"{where}: {refusal.cause}", refusal.hint) from refusal
     document = {
-        **task_basics(task, WORLD, batch),
+        **basics,
         "subject": {"semantic_artifact_id": world.id},
         "termination": {"mode": "interactive"},
         "world": {

@@ -1,6 +1,6 @@
 """The world substrate as the kernel sees it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -10,7 +10,7 @@ from traaviis.kernel.protocol import Attempt, Task, Verifier
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import WORLD, Change
+from traaviis.objects.documents import PROCESS, WORLD, Change, TaskSpec
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.sandbox.launch import SYSTEM_PATH, Launch
@@ -18,20 +18,27 @@ from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates.agents import AdmittedAgent
 from traaviis.substrates.launching import launch_agent
 from traaviis.substrates.problems import Problem, Solution
+from traaviis.substrates.tools import Tool
 from traaviis.substrates.world.dialogue import Dialogue
-from traaviis.substrates.world.interaction import WorldInteraction
-from traaviis.substrates.world.remote import TOOLS, RemoteWorld
-from traaviis.substrates.world.verifiers import FilmVerifier, GoalVerifier, WorldSubmission
+from traaviis.substrates.world.interaction import Circuit, interact, map_of
+from traaviis.substrates.world.remote import RemoteWorld, tools_for
+from traaviis.substrates.world.verifiers import (
+    FilmVerifier,
+    GoalVerifier,
+    ProcessVerifier,
+    WorldSubmission,
+)
+from traaviis.substrates.world.walk import Walk
 
 
 class _Film(msgspec.Struct):
-    epoch_batches: list[list[Document]]
+    epoch_batches: list[list[Document]] = []
+    actions: list[str] = []
 
 
 class WorldSubstrate:
     profile = WORLD
     replayability = "exact"
-    tools = TOOLS
     output_names: tuple[str, ...] = ()
     derived_fact_names: tuple[str, ...] = ()
 
@@ -39,29 +46,34 @@ class WorldSubstrate:
         self._sandbox = sandbox
 
     def verifiers(self, engine: Engine | None) -> dict[str, Verifier]:
-        found: dict[str, Verifier] = {"goal": GoalVerifier()}
+        found: dict[str, Verifier] = {"goal": GoalVerifier(), PROCESS: ProcessVerifier()}
         for name in ("reference", "native", "oracle"):
             if engine and engine.available(name):
                 found[name] = FilmVerifier(name, engine)
         return found
 
-    def interact(self, task: Task) -> WorldInteraction:
-        return WorldInteraction(task)
+    def tools(self, specs: Iterable[TaskSpec]) -> Mapping[str, Tool]:
+        return tools_for({map_of(spec) is not None for spec in specs})
+
+    def interact(self, task: Task) -> Circuit | Walk:
+        return interact(task)
 
     def open(self, task: Task, attempt: Attempt, batch: Batch) -> WorldSubmission:
-        """Play a film's claims again. A film that they do not give is no evidence at all."""
-        played, film_id = WorldInteraction(task), str(attempt.trace_id)
+        """Play a film's steps again. A film that they do not give is no evidence at all."""
+        played, film_id = interact(task), str(attempt.trace_id)
         film = batch.document(film_id)
         try:
-            for claims in msgspec.convert(film, _Film).epoch_batches:
+            steps = msgspec.convert(film, _Film)
+            if isinstance(played, Walk):
+                for action in steps.actions:
+                    played.advance(action)
+            for claims in steps.epoch_batches:
                 played.step({"claims": claims})
             if ids.document_id("film", played.film()) != film_id:
-                raise ValueError("its claims give another film in this world")
+                raise ValueError("its steps give another film in this world")
         except (ValueError, Refusal) as cause:
             raise Refusal("DOCUMENT_MALFORMED", f"{film_id}: {cause}", "get a good copy") from cause
-        return WorldSubmission(
-            played.spec.source, played.scenario(), film["films"], played.observe()
-        )
+        return WorldSubmission(played, film["films"])
 
     def verifying_facts(self, task: Task) -> Document:
         return {"execution_facts_version": "residency.execution-facts.v1", "engine": VERSION}
