@@ -61,7 +61,8 @@ def _draws(profile: Profile, seed: str, difficulty: str) -> Iterator[tuple[Drawn
         yield drawn, world
 
 
-def _solve(drawn: Drawn, world: GridWorld, solver: Any) -> list[str] | None:
+def _solve(drawn: Drawn, world: GridWorld, solver: Any) -> list[str]:
+    """Return the solver's actions, or none if they miss the goal."""
     run, policy = world.profile.start(world), solver(world.formatted)
     actions: list[str] = []
     events: tuple[str, ...] = ()
@@ -71,4 +72,4 @@ def _solve(drawn: Drawn, world: GridWorld, solver: Any) -> list[str] | None:
             break
         actions.append(action)
         events = run.step(action).events
-    return None if any(shortfalls(drawn.goal, run.view())) else actions
+    return [] if any(shortfalls(drawn.goal, run.view())) else actions

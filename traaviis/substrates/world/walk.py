@@ -20,6 +20,9 @@ def epochs_exhausted(spec: WorldSpec) -> Refusal:
 
 
 class Walk:
+    events: tuple[str, ...]
+    _exact_total: Fraction
+
     def __init__(self, task: Task, world: "GridWorld", spec: WorldSpec) -> None:
         self._task_id = task.id
         self._rubric = Rubric(task.reward, world)
@@ -38,7 +41,7 @@ class Walk:
     def step(self, action: Document) -> Document:
         if len(action) != 1 or not isinstance(text := action.get("action"), str):
             raise Refusal("ACTION_MALFORMED", "a step has only `action`, a text", "correct it")
-        self.advance(text)
+        self.advance(text.strip())
         return self.observe()
 
     def advance(self, action: str) -> None:
@@ -46,7 +49,7 @@ class Walk:
         if len(self.films) >= self.spec.max_epochs:
             raise epochs_exhausted(self.spec)
         film, self.events = self.run.step(action)
-        self.actions.append(action.strip())
+        self.actions.append(action)
         self.films.append(sha256(film.encode()).hexdigest())
         self.reward = 0.0
         if self.events and (worth := self._rubric.worth(self.events)):
@@ -59,7 +62,7 @@ class Walk:
         self.run = self.world.profile.start(self.world)
         self.actions: list[str] = []
         self.films: list[str] = []
-        self.events: tuple[str, ...] = ()
+        self.events = ()
         # Each epoch that earned something, with its reward and its events.
         self.paid: list[tuple[int, float, list[str]]] = []
         self.reward = self.total = 0.0
