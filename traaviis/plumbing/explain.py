@@ -2,8 +2,11 @@
 
 import functools
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from traaviis.kernel.protocol import Task
 from traaviis.objects import ids, refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Patch, Receipt, first_event, load
@@ -11,6 +14,7 @@ from traaviis.objects.store import Store
 from traaviis.objects.trees import Snapshot
 from traaviis.plumbing.runs import Record
 from traaviis.substrates.repository.diffs import render_diff
+from traaviis.substrates.world import playback
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,27 @@ class Explanation:
     # The finding's `statement` and `citations`, or None if the agent gave none.
     finding: Document | None
     diff: bytes
-    # For a world: each epoch's claims and film hash.
+    # For a world: each epoch's claims or action, and its film hash.
     film: Document | None
     # The evaluation and the record that hold its notes: test logs, transcript, times and usage.
     evaluation: str | None
     record: Record | None
+
+
+class Playback(NamedTuple):
+    legend: Mapping[str, str]
+    # Folded as they are read.
+    frames: Iterator[playback.Frame]
+
+
+def play_back(store: Store, task_id: str, film_id: str | None = None) -> Playback | None:
+    """Return a film's frames, or with no film the start alone. A task with no map gives None."""
+    if "world" not in store.document(task_id):
+        return None
+    task = Task.load(store, task_id)
+    if not playback.is_map(task.spec):
+        return None
+    return Playback(playback.legend(task.spec), playback.frames(store, task, film_id))
 
 
 class Explainer:

@@ -1,4 +1,4 @@
-"""`show`: explain an episode, a task, an environment, an evaluation or a batch."""
+"""`show`: explain an episode, a task, an environment, an evaluation, a batch or a map."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.console import json_option, print_json, printable, say, table, write
-from traaviis.plumbing.explain import Explainer, Explanation
+from traaviis.plumbing.explain import Explainer, Explanation, play_back
 from traaviis.plumbing.find_runs import Kept
 from traaviis.plumbing.find_task import task_name
 from traaviis.plumbing.open_environment import describe, is_package, open_environment
@@ -25,6 +25,7 @@ from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.porcelain.batch import print_ranking
 from traaviis.porcelain.log import describe_run, result_of
 from traaviis.porcelain.progress import one_line
+from traaviis.porcelain.show_map import describe_file, describe_map, print_map, print_rewards
 from traaviis.report.summary import figure, sentences
 from traaviis.substrates import exports
 
@@ -34,25 +35,54 @@ _MAX_LOG_LINES = 60
 _COLORS = {"pass": "green", "fail": "red", "error": "red"}
 
 
-def show(store: Store, name: str | Path, *, rows: int | None = _MAX_ROWS) -> Document:
-    """Describe what a name stands for. `kind` says what it is; `rows` bounds an evaluation's."""
+def show(
+    store: Store, name: str | Path, *, rows: int | None = _MAX_ROWS, step: int | None = None
+) -> Document:
+    """Describe what a name stands for. `kind` says what it is; `rows` bounds an evaluation's.
+
+    `step` chooses the frame that an episode on a map shows, in place of the last.
+    """
+    shown = _describe(store, name, rows, step)
+    if step is not None and not (shown["kind"] == "episode" and shown["map"]):
+        cause = f"{name} is no episode on a map, so it has no step to draw"
+        raise Refusal("KIND_MISMATCH", cause, "leave out --step")
+    return shown
+
+
+def _describe(store: Store, name: str | Path, rows: int | None, step: int | None) -> Document:
+    if _is_world_file(name):
+        return describe_file(name)
     if is_package(name):
         return _environment(store, name)
     if os.path.isfile(Path(name, exports.INDEX)):
-        return _episode(store, exports.Importer(store).read(Path(name)))
+        return _episode(store, exports.Importer(store).read(Path(name)), step)
     if kept := find_runs.find_run(store, str(name)):
         return _run(store, kept, rows)
     oid = rev_parse(store, str(name).rstrip("/"))
     match ids.kind_of(oid):
         case "episode":
-            return _episode(store, oid)
+            return _episode(store, oid, step)
         case "task":
-            task = ids.with_id(oid, store.document(oid))
-            reward = store.document(task["reward_id"])
-            return {"kind": "task", "name": task_name(store, oid), "task": task, "reward": reward}
+            return _task(store, oid)
         case "env" | "bundle":
             return _environment(store, name)
     raise Refusal("KIND_MISMATCH", f"there is nothing to explain in {oid}", "use `trvs cat-object`")
+
+
+def _is_world_file(name: str | Path) -> bool:
+    return Path(name).suffix.lower() == ".wrl" and os.path.isfile(name)
+
+
+def _task(store: Store, task_id: str) -> Document:
+    task = ids.with_id(task_id, store.document(task_id))
+    played = play_back(store, task_id)
+    return {
+        "kind": "task",
+        "name": task_name(store, task_id),
+        "task": task,
+        "reward": store.document(task["reward_id"]),
+        "map": played and describe_map(*played),
+    }
 
 
 def _environment(store: Store, name: str | Path) -> Document:
@@ -69,15 +99,17 @@ def _run(store: Store, kept: Kept, rows: int | None) -> Document:
     return {**describe_run(store, kept), "records": to_builtins(records)}
 
 
-def _episode(store: Store, episode_id: str) -> Document:
+def _episode(store: Store, episode_id: str, step: int | None) -> Document:
     found: Explanation = Explainer(store).explain(episode_id)
     notes = found.record.files if found.record else {}
     texts = {"stdout": found.stdout, "stderr": found.stderr, "diff": found.diff}
+    played = found.film and play_back(store, found.receipt["task_id"], found.receipt["trace_id"])
     return {
         "kind": "episode",
         **asdict(found),
         "name": found.record.name if found.record else task_name(store, found.receipt["task_id"]),
         "record": to_builtins(found.record),
+        "map": describe_map(*played, step) if played else None,
         **{key: data.decode(errors="replace") for key, data in texts.items()},
         "logs": {
             label: store.read(blob).decode(errors="replace")
@@ -142,7 +174,10 @@ def _print_episode(shown: Document, limit: int | None) -> None:
     if shown["verdicts"].get("tests", {}).get("state") != "pass" or limit is None:
         for label, text in shown["logs"].items():
             _quote(label, text, limit)
-    if film := shown["film"]:
+    if shown["map"]:
+        print_map(shown["map"])
+        print_rewards(shown["map"], limit)
+    elif film := shown["film"]:
         epochs = enumerate(zip(film["films"], film["epoch_batches"], strict=False), 1)
         lines = (f"{t:>4}  {digest[:12]}  {json.dumps(claims)}" for t, (digest, claims) in epochs)
         _quote(f"film {receipt['trace_id']}", "\n".join(lines), limit)
@@ -162,6 +197,9 @@ def _task_lines(shown: Document) -> Iterator[list[str]]:
     yield ["hidden", (task.get("hidden") or {}).get("snapshot_id", "")]
     yield ["lock", task.get("lock", "")]
     yield ["reward", ", ".join(weights)]
+    for paid in shown["reward"].get("transitions", ()):
+        amount = f"{paid['share']} in all" if "share" in paid else f"{paid['reward']} each time"
+        yield ["event", f"{paid['event']} {amount}"]
     for cap in shown["reward"].get("caps", ()):
         yield ["cap", f"{cap['reward_max']} if {cap['when']['signal']} is {cap['when']['state']}"]
     yield ["writable", ", ".join(policy.get("writable_paths", ()))]
@@ -176,6 +214,20 @@ def _print_task(shown: Document, limit: int | None) -> None:
     say(f"{shown['name']}  {shown['task']['task_id']}", bold=True)
     say("\n".join(table([["", *row] for row in _task_lines(shown) if row[1]][:limit])))
     _quote("objective", shown["task"].get("instructions", {}).get("objective", ""), None)
+    if shown["map"]:
+        print_map(shown["map"])
+
+
+def _print_world(shown: Document, limit: int | None) -> None:
+    say(f"{shown['profile']}  {shown['semantic_artifact_id']}", bold=True)
+    print_map(shown["map"])
+
+
+def _print_step(shown: Document, limit: int | None) -> None:
+    say(f"{shown['name']}  {shown['receipt']['episode_id']}", bold=True)
+    print_map(shown["map"])
+    if limit is None:
+        _quote("observation", shown["map"]["frame"]["text"], None)
 
 
 def _print_environment(shown: Document, limit: int | None) -> None:
@@ -211,6 +263,8 @@ def _print_rows(lines: list[str], total: int) -> None:
 
 def _store_for(name: str) -> contextlib.AbstractContextManager[Store]:
     """A folder is read into a store of its own, unless this store made it and has its notes."""
+    if _is_world_file(name):
+        return Store.temporary()
     if not (is_package(name) or os.path.isfile(Path(name, exports.INDEX))):
         return Store()
     if ids.is_id(Path(name).name) and layout.exists(layout.locate()):
@@ -220,24 +274,33 @@ def _store_for(name: str) -> contextlib.AbstractContextManager[Store]:
     return Store.temporary()
 
 
-_PRINTERS = {"episode": _print_episode, "task": _print_task, "environment": _print_environment}
+_PRINTERS = {
+    "episode": _print_episode,
+    "task": _print_task,
+    "environment": _print_environment,
+    "world": _print_world,
+}
 
 
 @click.command("show")
 @click.argument("name")
 @click.option("--diff", "diff_only", is_flag=True, help="Print only an episode's change, exactly.")
+@click.option("--step", type=int, metavar="N", help="Draw an episode's map after step N.")
 @click.option("--all", "everything", is_flag=True, help="Cut no list and no log.")
 @json_option
-def command(name: str, diff_only: bool, everything: bool, as_json: bool) -> None:
+def command(name: str, diff_only: bool, step: int | None, everything: bool, as_json: bool) -> None:
     """Explain an episode, a task, an environment, an evaluation or a batch.
+
+    A world on a map is drawn, whether NAME is its task, its episode or its .wrl file.
 
     \b
     Examples:
       trvs show episode-5f2a9c
       trvs show episode-5f2a9c --diff | git apply
+      trvs show episode-5f2a9c --step 12
     """
     with _store_for(name) as store:
-        shown = show(store, name, rows=None if everything or as_json else _MAX_ROWS)
+        shown = show(store, name, rows=None if everything or as_json else _MAX_ROWS, step=step)
         if diff_only:
             if shown["kind"] != "episode":
                 raise click.UsageError("--diff is for an episode")
@@ -246,4 +309,5 @@ def command(name: str, diff_only: bool, everything: bool, as_json: bool) -> None
         elif as_json:
             print_json(shown)
         else:
-            _PRINTERS.get(shown["kind"], _print_run)(shown, None if everything else _MAX_LOG_LINES)
+            printer = _PRINTERS.get(shown["kind"], _print_run) if step is None else _print_step
+            printer(shown, None if everything else _MAX_LOG_LINES)

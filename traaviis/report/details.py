@@ -1,4 +1,4 @@
-"""What the page shows of one episode: four tabs, each a list of titled texts."""
+"""What the page shows of one episode: tabs, each a list of titled texts or a replay."""
 
 import contextlib
 import json
@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from traaviis.objects.canonical import Document
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explanation
+from traaviis.plumbing.explain import Explanation, play_back
 from traaviis.plumbing.runs import Record
 from traaviis.report.brief import verify_command, whole_command
 from traaviis.report.contents import spent
+from traaviis.report.replay import replay
 from traaviis.report.shelf import Shelf
 
-# A text's length is capped at an episode's share of this, within the two bounds below.
+# A text or a replay is capped at an episode's share of this, within the two bounds below.
 _SHARED_CHARACTERS = 40_000_000
 _LEAST, _MOST = 4_000, 200_000
 
@@ -36,17 +37,30 @@ class Details:
         }
         if found:
             whole = whole_command(record)
-            diff = _decoded(found.diff)
             details["verdicts"] = [[printable(k), v["state"]] for k, v in found.verdicts.items()]
             details["tabs"] = {
-                "diff": self._blocks([("", diff)], f"trvs show {record.episode_id} --diff"),
                 "tests": self._blocks(_checks(found), f"{whole} --json")
                 + self._notes(record, "tests/"),
-                "finding": self._blocks(_finding(found.finding or {}), f"{whole} --json"),
                 "transcript": self._notes(record, "agent/")
                 + self._blocks(_process(found), f"{whole} --json"),
             }
+            details["tabs"] |= self._replay(record, found) or {
+                "diff": self._blocks(
+                    [("", _decoded(found.diff))], f"trvs show {record.episode_id} --diff"
+                ),
+                "finding": self._blocks(_finding(found.finding or {}), f"{whole} --json"),
+            }
         return self._shelf.put(details)
+
+    def _replay(self, record: Record, found: Explanation) -> Document | None:
+        """Return the tab that an episode on a map has in place of a diff and a finding."""
+        task_id, film_id = found.receipt["task_id"], found.receipt["trace_id"]
+        if not (found.film and (played := play_back(self._store, task_id, film_id))):
+            return None
+        if kept := replay(*played, self._limit):
+            return {"replay": [{"replay": self._shelf.put(kept)}]}
+        steps, command = len(found.film["films"]), f"trvs show {record.episode_id} --step 1"
+        return {"replay": [{"omitted": steps, "whole": command}]}
 
     def _notes(self, record: Record, prefix: str) -> list[Document]:
         blocks = []

@@ -17,11 +17,12 @@ from traaviis.report.contents import Contents, outcome, remarks, spent
 from traaviis.report.details import Details
 from traaviis.report.shelf import Shelf
 
-_SCRIPTS = ("common.js", "ranking.js", "episode.js", "grid.js")
+_STYLES = ("page.css", "player.css")
+_SCRIPTS = ("common.js", "ranking.js", "player.js", "episode.js", "grid.js")
 
 
 def render(store: Store, contents: Contents) -> Iterator[str]:
-    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
     policy = (
         f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

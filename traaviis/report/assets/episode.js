@@ -39,7 +39,13 @@ function colouredDiff(text) {
   return pre;
 }
 
-async function blockOf({ title, text, cut, whole }, tab) {
+async function replayBlock({ replay, omitted, whole }) {
+  if (!omitted) return playerOf(await fromShelf(replay));
+  const words = `This replay of ${counted(omitted, "step")} is left out, to keep the page small. To draw any step: `;
+  return element("p", "notice", words, element("code", "", whole));
+}
+
+async function textBlock({ title, text, cut, whole }, tab) {
   const parts = await fromShelf(text);
   const [head, tail] = parts.map((part) => (tab === "diff" ? colouredDiff(part) : element("pre", "", part)));
   const block = element("section", "", title ? element("h3", "", title) : "", head);
@@ -54,9 +60,11 @@ async function showTab(name) {
   const details = opened;
   chosenTab = name;
   for (const tab of tabs) {
+    tab.hidden = !details.tabs[tab.dataset.tab];
     tab.setAttribute("aria-selected", tab.dataset.tab === name);
     tab.tabIndex = tab.dataset.tab === name ? 0 : -1;
   }
+  const blockOf = name === "replay" ? replayBlock : textBlock;
   const blocks = await Promise.all(details.tabs[name].map((block) => blockOf(block, name)));
   if (details !== opened || name !== chosenTab) return;
   byId("panel").setAttribute("aria-labelledby", `tab-${name}`);
@@ -80,17 +88,19 @@ async function openEpisode(task, attempt) {
     details.verify && element("code", "command", details.verify),
   );
   byId("tabs").hidden = byId("panel").hidden = !details.tabs;
-  if (details.tabs) await showTab(chosenTab);
+  if (details.tabs) await showTab(details.tabs[chosenTab] ? chosenTab : details.tabs.replay ? "replay" : "diff");
   if (!byId("episode").open) byId("episode").showModal();
+  byId("panel").querySelector(".player")?.focus();
   byId("episode").scrollTop = 0;
 }
 
-for (const [place, tab] of tabs.entries()) {
+for (const tab of tabs) {
   tab.onclick = () => showTab(tab.dataset.tab);
   tab.onkeydown = (event) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;
-    const next = tabs.at((place + step) % tabs.length);
+    const offered = tabs.filter(({ hidden }) => !hidden);
+    const next = offered.at((offered.indexOf(tab) + step) % offered.length);
     next.focus();
     next.click();
   };
