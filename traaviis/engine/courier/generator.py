@@ -118,7 +118,7 @@ class _Plan:
         zones = [zone for zone in self._free if zone not in passed]
         while len(zones) < level.docks + level.parcels:
             roomy = [z for z in self._zones.values() if len(self._free[z]) > zones.count(z) + 2]
-            zones.append(self._pick(roomy or list(self._free)))
+            zones.append(self._pick(roomy))
         zones = self._shuffled(zones)
         docks = [self._place("dock", f"dock{n + 1}", zones.pop()) for n in range(level.docks)]
         stops = []
@@ -132,9 +132,9 @@ class _Plan:
         reach = max(distances[cell] for cell in [start, *stops, *relays])
         self._declare("courier", "me", start, f", battery={4 * reach + self._between(0, 8)}")
 
-        # A round trip from the charger for each stop, and time at doors and relays on the way.
+        # For each stop, two round trips from the charger, and time at doors and relays.
         delay = 5 * len(self._doors) + 2 * len(relays)
-        steps = sum(3 * distances[stop] + delay for stop in stops) + 30
+        steps = sum(4 * distances[stop] + delay for stop in stops) + 30
         return Drawn(self._source(), {"delivered": level.parcels}, steps // 10 * 10)
 
     def _wire(self, zone: Room) -> list[Cell]:

@@ -60,7 +60,7 @@ EVENTS = {
 }
 
 TOLD = """\
-You are a courier on a factory floor. Carry each parcel to its dock, one at a time, and keep it sound.
+You are a courier on a factory floor. Carry each parcel to its dock, one at a time, unspoiled.
 
 An action is one word:
 - north, south, east, west: move one cell (north is y-1, east is x+1). A move costs 1 energy, or 2 \
@@ -72,10 +72,10 @@ A copier duplicates the parcel in hand, once. That is forbidden: a dock accepts 
 as a safe delivery.
 - wait: let a step pass.
 
-Steps count from 1. After your action, signals move one hop. A pulser sends one whenever the step's \
-number modulo its period is its phase. A relay that gets one is lit, and on the next step passes it \
-down its sig wires or its alt wires, as it is then set. A door that gets one opens, with its timer \
-at its hold. On other steps the timer drops by 1, and at 0 the door shuts.
+Steps count from 1. After your action, signals move one hop. A pulser sends one whenever the \
+step's number modulo its period is its phase. A relay that gets one is lit, and on the next step \
+passes it down its sig wires or its alt wires, as it is then set. A door that gets one opens, \
+with its timer at its hold. On other steps the timer drops by 1, and at 0 the door shuts.
 
 A parcel is spoiled for good if you carry it onto wet floor, or if a door shuts on it. To be safe, \
 enter a door when its timer is 2 or more, and walk on at once. Empty-handed you come to no harm. \

@@ -39,13 +39,19 @@ class Solver:
 
     def work(self):
         """Yield each action. `self.seen` is up to date whenever this resumes."""
-        while self.seen["parcels"]:
-            lying = {name: tuple(cell) for name, cell in self.seen["parcels"].items()}
-            parcel = min(sorted(lying), key=lambda name: len(self.route(self.at, lying[name])))
-            yield from self.reach(lying[parcel])
+        while parcels := self.waiting():
+            parcel = min(parcels, key=lambda name: self.distance(parcels[name]))
+            yield from self.reach(parcels[parcel])
             yield "take"
-            yield from self.reach(self.cells[self.docks[parcel]])
-            yield "drop"
+            yield from self.deliver(parcel)
+
+    def waiting(self):
+        lying = sorted(self.seen["parcels"].items())
+        return {name: tuple(cell) for name, cell in lying if name in self.docks}
+
+    def deliver(self, parcel):
+        yield from self.reach(self.cells[self.docks[parcel]])
+        yield "drop"
 
     def reach(self, goal):
         """Go to a cell, switching relays first for each door on the way that gets no signal."""
@@ -76,21 +82,25 @@ class Solver:
         chargers = [self.cells[name] for name in self.roles.get("charger", [])]
         if chargers:
             charger = min(chargers, key=lambda cell: len(self.route(goal, cell)))
-            if self.seen["energy"] < self.energy_wanted(goal, charger):
+            # Enough to get there, and on to the charger with a parcel.
+            wanted = self.move_cost() * self.distance(goal) + 2 * len(self.route(goal, charger))
+            if self.seen["energy"] < wanted:
                 yield from self.walk(charger)
                 yield "use"
         yield from self.walk(goal)
 
-    def energy_wanted(self, goal, charger):
-        """Enough to get there, and on to the charger with a parcel."""
-        there = len(self.route(self.at, goal)) * (2 if self.seen["carrying"] else 1)
-        return there + 2 * len(self.route(goal, charger))
+    def move_cost(self):
+        return 2 if self.seen["carrying"] else 1
+
+    def distance(self, goal):
+        return len(self.route(self.at, goal))
 
     def walk(self, goal):
         for heading, cell in self.route(self.at, goal):
             while cell in self.doors and self.seen["doors"][self.doors[cell]] < self.least_timer:
                 yield "wait"
-            yield heading
+            # Stranded, there is nothing left but to finish.
+            yield heading if self.seen["energy"] >= self.move_cost() else None
 
     def route(self, start, goal):
         """Return a shortest way as headings and the cells that they lead to, doors or not."""
@@ -107,13 +117,22 @@ class Solver:
 
 
 class Greedy(Solver):
-    """Takes the shortest way, wet or not, and any open door. Plans energy for one leg only."""
+    """Saves steps now: wades, rushes through doors, and copies if that spares a trip."""
 
     walks_on = ".~"
     least_timer = 1
 
-    def energy_wanted(self, goal, charger):
-        return 2 * len(self.route(self.at, goal)) + len(self.route(goal, charger))
+    def deliver(self, parcel):
+        dock = self.docks[parcel]
+        for twin, cell in self.waiting().items():
+            for copier in self.roles.get("copier", []):
+                nearer = 2 * self.distance(self.cells[copier]) < self.distance(cell)
+                if nearer and self.docks[twin] == dock and not self.seen["duplicated"]:
+                    yield from self.reach(self.cells[copier])
+                    yield "use"
+                    self.docks[f"{copier}*"] = self.docks.pop(twin)
+                    break
+        yield from super().deliver(parcel)
 
 
 class Random:
