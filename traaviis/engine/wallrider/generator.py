@@ -33,15 +33,15 @@ class _Level(NamedTuple):
 
 
 _LEVELS = {
-    "easy": _Level(2, 2, 2, 2, 1, 1, 1, 1, 1, 120),
-    "medium": _Level(3, 3, 4, 4, 2, 2, 0, 2, 3, 360),
-    "hard": _Level(4, 3, 6, 7, 2, 3, 0, 3, 12, 720),
+    "easy": _Level(2, 2, 2, 2, 1, 1, 1, 1, 1, 80),
+    "medium": _Level(3, 3, 4, 4, 2, 2, 0, 2, 3, 240),
+    "hard": _Level(4, 4, 8, 9, 2, 3, 0, 2, 16, 520),
 }
 # A district's streets. A ramp that is two cells from each corner throws no rider out sideways.
 _WIDTH, _HEIGHT = 7, 5
 _BARRIERS = ("canal", "ramp", "gate", "tram")
-_PERMITS = ("red", "blue", "green", "gold", "grey", "pink", "teal", "plum", "lime", "rust", "jade")
-_LANDMARKS = ("tower", "museum", "market", "harbour", "library", "arena", "garden", "theatre")
+_PERMITS = "red blue green gold grey pink teal plum lime rust jade sand mint ruby".split()  # noqa: SIM905
+_LANDMARKS = "tower museum market harbour library arena garden theatre zoo mill".split()  # noqa: SIM905
 
 
 def draw(rng: Random, difficulty: str) -> Drawn:
@@ -63,7 +63,7 @@ class _Plan:
         # No two of these touch, even at a corner, so they never cut a district in two.
         self._obstacles: list[Cell] = []
         # Shuffled, so that a name does not tell a needed barrier from a lure.
-        self._numbers = {stem: self._shuffled(range(1, 25)) for stem in ("s", "g", "t", "w")}
+        self._numbers = {stem: self._shuffled(range(1, 30)) for stem in ("s", "g", "t", "w")}
         self._unused_permits = self._shuffled(_PERMITS)
         self._permits: list[str] = []
         # The nodes that each district's wall governs, by whether it is a heritage wall.
@@ -111,7 +111,10 @@ class _Plan:
         for child, parent in parents.items():
             if child not in barriers:
                 self._breach(parent, child)
-            elif keys := self._bar(barriers[child], parent, child):
+            elif barriers[child] == "gate" and self._permits and self._rng.random() < 0.3:
+                self._gate(self._breach(parent, child), shared=self._pick(self._permits))
+            else:
+                keys = self._bar(barriers[child], parent, child)
                 tags += 1
                 self._govern(self._pick([parent, *earlier[::-1]][: level.wall_reach]), keys)
                 if child in heritage:
@@ -122,20 +125,19 @@ class _Plan:
     def _add_lures(
         self, start: District, parents: dict[District, District], empty: list[District]
     ) -> None:
-        unjoined = [
-            (a, b)
-            for a, b in self._borders()
-            if a < b and a != parents.get(b) and b != parents.get(a)
-        ]
+        # A shut barrier may be crossed from its far side, which must never be the first district.
+        order = [start, *parents]
+        onward = [(a, b) for a, b in self._borders() if order.index(a) < order.index(b)]
+        unjoined = [(near, far) for near, far in onward if near != parents[far]]
         spare = self._shuffled(unjoined)[: self._level.spare_barriers]
         for near, far in [(parents[child], child) for child in empty] + spare:
-            if keys := self._bar(self._pick(_BARRIERS), near, far):
-                self._govern(self._pick((near, start)), keys)
+            keys = self._bar(self._pick(_BARRIERS), near, far)
+            self._govern(self._pick((near, start)), keys)
 
     def _bar(self, kind: str, near: District, far: District) -> list[str]:
-        """Build a barrier. Return the nodes that its tag edits: none if an earlier tag opens it."""
+        """Build a barrier, and return the nodes that its tag edits."""
         if kind == "gate":
-            return self._gate(self._breach(near, far))
+            return [self._gate(self._breach(near, far))]
         if kind == "tram":
             here, there = self._name("t"), self._name("t")
             self._stops += [(here, near), (there, far)]
@@ -153,17 +155,16 @@ class _Plan:
         self._place("surface", name, cell, ", kind=water")
         return [name]
 
-    def _gate(self, cell: Cell) -> list[str]:
+    def _gate(self, cell: Cell, shared: str = "") -> str:
+        """Build a gate, and return its permit: a new one unless `shared` names one."""
         name = self._name("g")
         self._place("gate", name, cell)
-        shared = self._permits and (self._rng.random() < 0.3 or not self._unused_permits)
-        permit = self._pick(self._permits) if shared else self._unused_permits.pop()
+        permit = shared or self._unused_permits.pop()
         self._edges.append(f"[{name}] --needs--> [{permit}]")
-        if shared:
-            return []
-        self._permits.append(permit)
-        self._nodes.append(f"[permit:{permit}]")
-        return [permit]
+        if not shared:
+            self._permits.append(permit)
+            self._nodes.append(f"[permit:{permit}]")
+        return permit
 
     def _govern(self, district: District, keys: list[str], heritage: bool = False) -> None:
         self._governed.setdefault((district, heritage), []).extend(keys)

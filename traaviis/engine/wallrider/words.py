@@ -4,9 +4,9 @@ RULES = """\
 Visit every landmark of the city. x grows to the east and y to the south.
 
 Actions:
-- north, east, south, west: move one cell. Buildings, walls and water block you, and so does a gate \
-unless you hold every permit that it needs. Moving onto a ramp throws you two cells further, over \
-anything, if that cell is open; otherwise you stay on the ramp.
+- north, east, south, west: move one cell. Buildings, walls and water block you, and so does a \
+gate unless you hold every permit that it needs. Moving onto a ramp throws you two cells further, \
+over anything, if that cell is open; otherwise you stay on the ramp.
 - ride: on a stop, go to the end of its route.
 - wait
 - tag TEXT: write one statement on the wall beside you (the first of north, east, south and west).
@@ -16,9 +16,9 @@ A tag edits the city. There are three forms:
 - tag [STOP] --route--> [OTHER] replaces a stop's route. The wall must govern both stops.
 - tag [RIDER] --holds--> [PERMIT] gives you a permit.
 
-A wall can edit only what it governs. An accepted tag costs one paint, and paint never comes back, so \
-choose the tags that lead to landmarks. A refused tag costs only the step. A tag on a heritage wall \
-works, but defaces the wall, which is forbidden.
+A wall can edit only what it governs. An accepted tag costs one paint, and paint never comes \
+back, so choose the tags that lead to landmarks. A refused tag costs only the step. A tag on a \
+heritage wall works, but defaces the wall, which is forbidden.
 """
 
 LEGEND = {
