@@ -1,5 +1,4 @@
 """Worlds on a map, drawn by `show` and played by the report in a real browser."""
-# ruff: noqa: F811
 
 import contextlib
 import os
@@ -9,7 +8,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 from support import ROOT, Bench
-from test_report import browser, visit  # noqa: F401
+from test_report import browser, report  # noqa: F401
 
 import traaviis
 
@@ -78,6 +77,19 @@ def lab(tmp_path_factory):
     return bench
 
 
+@pytest.fixture(scope="module")
+def page(lab, browser):  # noqa: F811
+    """The run's report, which must ask for nothing and raise nothing."""
+    address, events = report(lab, "run", "html").as_uri(), []
+    with browser.new_page() as page:
+        page.on("request", lambda request: events.append(request.url))
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, events.append)
+        page.goto(address)
+        yield page
+    assert events == [address]
+
+
 def drawn(output):
     rows = re.findall(r"^ +\d+ (#(?: \S)+)$", output, re.MULTILINE)
     return [row.replace(" ", "") for row in rows]
@@ -96,9 +108,9 @@ def on_a_terminal(bench, *arguments, **env):
 
 
 def watch(page, task):
+    page.keyboard.press("Escape")
     page.get_by_label(f"{task}, run, attempt 1").click()
     expect(page.get_by_role("dialog")).to_be_visible()
-    return page
 
 
 def test_a_task_and_its_file_draw_the_same_start_with_a_legend(lab, stranger):
@@ -134,6 +146,7 @@ def test_a_step_is_drawn_alike_in_text_and_json(lab):
 
 def test_what_cannot_be_drawn_is_refused(lab):
     assert "0 to 7" in lab.refuses("STEP_UNKNOWN", "show", lab.episodes["city"], "--step", 8).err
+    lab.refuses("FILE_MISSING", "show", "typo.wrl")
     lab.refuses("KIND_MISMATCH", "show", "run", "--step", 0)
     lab.refuses("KIND_MISMATCH", "show", ROOT / "examples/worlds/golden-spinner.wrl")
 
@@ -146,11 +159,11 @@ def test_colour_needs_a_terminal_and_no_objection(lab):
     assert "\x1b" not in plain
 
 
-def test_the_player_draws_every_step_as_show_does_forward_and_back(lab, visit):
+def test_the_player_draws_every_step_as_show_does_forward_and_back(lab, page):
     with traaviis.Store(lab / ".trvs") as store:
         shown = (traaviis.show(store, lab.episodes["floor"], step=step) for step in range(12))
         pictures = ["".join(each["map"]["frame"]["picture"]) for each in shown]
-    page = watch(visit(lab, "run"), "floor")
+    watch(page, "floor")
     for key, order in (("ArrowRight", pictures), ("ArrowLeft", pictures[::-1])):
         for picture in order:
             assert page.evaluate("document.querySelector('.map').textContent") == picture
@@ -160,8 +173,8 @@ def test_the_player_draws_every_step_as_show_does_forward_and_back(lab, visit):
     expect(page.locator(".legend")).to_contain_text("open door")
 
 
-def test_the_player_tells_rewards_keeps_tags_as_text_and_plays_to_the_end(lab, visit):
-    page = watch(visit(lab, "run"), "city")
+def test_the_player_tells_rewards_keeps_tags_as_text_and_plays_to_the_end(page):
+    watch(page, "city")
     readings, counter = page.locator(".readings dd"), page.locator(".counter")
     expect(page.get_by_role("tab")).to_have_text(["Replay", "Tests", "Transcript"])
     page.keyboard.press("ArrowRight")
@@ -169,10 +182,14 @@ def test_the_player_tells_rewards_keeps_tags_as_text_and_plays_to_the_end(lab, v
     assert page.locator("img, b").count() == 0
     page.keyboard.press("n")
     expect(readings).to_have_text([PAVE, "taggeddefaced", "−0.300", "−0.300"])
+    expect(page.locator(".changed")).to_have_text("=")
     page.keyboard.press("n")
     expect(readings).to_have_text(["east", "visited", "+0.600", "+0.300"])
     expect(page.locator(".marks.fail")).to_have_attribute("d", re.compile(r"^M2 [^M]*$"))
     expect(page.locator(".marks.pass")).to_have_attribute("d", re.compile(r"^M6 [^M]*$"))
+
+    page.get_by_role("button", name="step 2").click()
+    expect(counter).to_have_text("Step 2 of 7")
 
     page.clock.install(time=0)
     page.clock.pause_at(10)
@@ -186,14 +203,15 @@ def test_the_player_tells_rewards_keeps_tags_as_text_and_plays_to_the_end(lab, v
     page.clock.run_for(5000)
     expect(counter).to_have_text("Step 7 of 7")
     expect(page.locator(".play")).to_have_text("Play")
+    page.clock.resume()
 
 
-def test_an_idle_episode_has_its_start_and_one_past_the_limit_says_it_is_left_out(lab, visit):
-    page = watch(visit(lab, "run"), "idle")
+def test_an_idle_episode_has_its_start_and_one_past_the_limit_says_it_is_left_out(lab, page):
+    watch(page, "idle")
     page.keyboard.press("End")
     expect(page.locator(".counter")).to_have_text("Step 0 of 0")
-    page.keyboard.press("Escape")
-    notice = watch(page, "long").locator("#panel .notice")
+    watch(page, "long")
+    notice = page.locator("#panel .notice")
     expect(notice).to_contain_text("This replay of 1,500 steps is left out")
     _, *arguments = notice.locator("code").inner_text().split()
     assert "step 1 of 1500" in lab.run(*arguments).out

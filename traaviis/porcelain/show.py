@@ -70,7 +70,7 @@ def _describe(store: Store, name: str | Path, rows: int | None, step: int | None
 
 
 def _is_world_file(name: str | Path) -> bool:
-    return Path(name).suffix.lower() == ".wrl" and os.path.isfile(name)
+    return Path(name).suffix.lower() == ".wrl" and not os.path.isdir(name)
 
 
 def _task(store: Store, task_id: str) -> Document:

@@ -22,6 +22,8 @@ _COLORS = {
     "device": "magenta",
     "barrier": "magenta",
     "aid": "blue",
+    "facade": "magenta",
+    "monument": "red",
 }
 _FILLED = ("agent", "barrier")
 

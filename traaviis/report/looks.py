@@ -4,10 +4,12 @@ _TILES = {"#": "solid", ".": "ground", "@": "agent", "~": "water"}
 _MEANINGS = {
     "item": ("parcel", "landmark"),
     "goal": ("dock", "visited landmark"),
-    "danger": ("copier", "heritage wall"),
-    "device": ("relay", "wall", "open door", "open gate"),
+    "danger": ("copier",),
+    "device": ("relay", "open door", "open gate"),
     "barrier": ("shut door", "shut gate"),
-    "aid": ("charger", "road", "ramp", "stop"),
+    "aid": ("charger", "stop"),
+    "facade": ("wall",),
+    "monument": ("heritage wall",),
 }
 
 

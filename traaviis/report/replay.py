@@ -10,7 +10,7 @@ from traaviis.substrates.world.playback import Frame
 
 
 def replay(legend: Mapping[str, str], frames: Iterator[Frame], limit: int) -> Document | None:
-    """Return None if the steps take more than `limit` characters.
+    """Return None if its steps take it past `limit` characters.
 
     `moves` holds each distinct action with its events and reward. A step is the number of its move,
     then the place and the new character of each cell that it changed.
@@ -18,7 +18,7 @@ def replay(legend: Mapping[str, str], frames: Iterator[Frame], limit: int) -> Do
     start = next(frames).picture
     before, seen = start, set("".join(start))
     moves: dict[tuple[str, tuple[str, ...], float], int] = {}
-    steps, size = [], 0
+    steps, size = [], _size(start)
     for frame in frames:
         move = printable(frame.action or ""), frame.events, frame.reward
         size += 0 if move in moves else _size(move)

@@ -49,6 +49,13 @@ function boardOf({ start, legend }) {
     map,
     legend: element("ul", "legend quiet", ...entries),
     paint: (place, character) => dress(cells[place], character),
+    // A tag or a signal may change a cell far from the agent, whose own moves need no outline.
+    outline(changes) {
+      for (const cell of map.querySelectorAll(".changed")) cell.classList.remove("changed");
+      for (const { place, before, after } of changes) {
+        if ([before, after].every((each) => keys.get(each)?.look !== "agent")) cells[place].classList.add("changed");
+      }
+    },
   };
 }
 
@@ -96,6 +103,7 @@ function rewardList(rewarded, jumpTo) {
     element("h3", "", lines.length ? "Rewarded steps" : "No step was rewarded."),
     element("ol", "rewards", ...lines),
     rest ? element("p", "quiet", `and ${rest.toLocaleString("en")} more, marked above the slider`) : "",
+    element("p", "quiet", "The episode's reward adds its terminal signals, such as the goal, to the running total."),
   );
 }
 
@@ -121,6 +129,7 @@ function playerOf(replay) {
     const to = Math.max(0, Math.min(last, wanted));
     while (at < to) for (const { place, after } of steps[++at].changes) board.paint(place, after);
     while (at > to) for (const { place, before } of steps[at--].changes) board.paint(place, before);
+    board.outline(steps[at].changes);
     slider.value = at;
     counter.textContent = `Step ${at.toLocaleString("en")} of ${last.toLocaleString("en")}`;
     readings.replaceChildren(...readingsOf(steps[at]));
@@ -161,11 +170,14 @@ function playerOf(replay) {
   const player = element(
     "div",
     "player",
-    element("div", "stage", element("div", "board", board.map), element("div", "", readings, board.legend)),
-    element("div", "timeline", chartOf(rewarded, last), slider),
     element("div", "line", playButton, back, forward, speed, counter),
+    element("div", "timeline", chartOf(rewarded, last), slider),
+    element("div", "stage", element("div", "board", board.map), element("div", "", readings, board.legend)),
     element("p", "quiet", "Space plays · ← → step · P and N go to the previous and next reward · Home and End"),
-    rewardList(rewarded, jumpTo),
+    rewardList(rewarded, (number) => {
+      jumpTo(number);
+      slider.focus();
+    }),
   );
   const keys = {
     " ": toggle,
