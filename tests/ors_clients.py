@@ -18,14 +18,14 @@ else:
     connection = ors.client.ORS(base_url=url, api_key="test-key")
     environment = connection.environment(name)
 
-[task] = environment.list_tasks("test")
+task = environment.list_tasks(os.environ.get("SPLIT", "test"))[0]
 with environment.session(task=task) as session:
     seen = {
         "prompt": session.get_prompt()[0].text,
         "tools": [tool.name for tool in session.list_tools()],
     }
     outputs = [session.call_tool(tool, arguments) for tool, arguments in json.load(sys.stdin)]
-last = outputs[-1]
+last, seen["rewards"] = outputs[-1], [output.reward for output in outputs]
 texts = [output.blocks[0].text for output in outputs]
 print(
     json.dumps(

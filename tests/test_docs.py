@@ -84,4 +84,5 @@ def test_a_reader_can_be_written_from_the_store_page(bench):
 
 def test_the_world_tasks_page_runs(bench):
     assert "reward 1.000" in run(bench, "sh", "-ec", blocks("docs/world-tasks.md", "sh")[0])
+    run(bench, "sh", "-ec", blocks("docs/world-tasks.md", "sh")[1])
     assert run(bench, sys.executable, "-c", blocks("docs/world-tasks.md", "python")[0]) == "1 0.0\n"

@@ -96,6 +96,7 @@ async def solve_over_mcp(target, calls, mode="auto"):
         ]
     return {
         **results[-1].structured_content,
+        "rewards": [result.structured_content["reward"] for result in results],
         "texts": [result.content[0].text for result in results],
     }
 
