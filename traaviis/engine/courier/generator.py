@@ -132,9 +132,9 @@ class _Plan:
         reach = max(distances[cell] for cell in [start, *stops, *relays])
         self._declare("courier", "me", start, f", battery={4 * reach + self._between(0, 8)}")
 
-        # For each stop, two round trips from the charger, and time at doors and relays.
+        # For each stop: the way there, a detour to a relay or the charger, and time at doors.
         delay = 5 * len(self._doors) + 2 * len(relays)
-        steps = sum(4 * distances[stop] + delay for stop in stops) + 30
+        steps = sum(distances[stop] + 2 * reach + delay for stop in stops) + 30
         return Drawn(self._source(), {"delivered": level.parcels}, steps // 10 * 10)
 
     def _wire(self, zone: Room) -> list[Cell]:
