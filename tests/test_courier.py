@@ -228,7 +228,7 @@ def test_drawn_tasks_are_solved_safely_and_rank_the_baselines(difficulty):
     assert len({lower_any(task.source).id for task in tasks}) == len(tasks)
 
     def safe_share(agent):
-        return mean(shift(agent, t)["delivered_safely"] / t.goal["delivered"] for t in tasks)
+        return mean(shift(agent, t)["delivered_safely"] / t.goal["delivered_safely"] for t in tasks)
 
     assert safe_share("Solver") == 1
     assert 0.1 < safe_share("Greedy") < 0.8

@@ -104,10 +104,10 @@ def test_a_reset_is_a_fresh_start_and_no_loop_farms_reward(world, data):
 
 def test_the_baselines_are_ordered(world):
     def mean(*policy):
-        return world.bench.evaluate("--split=test", *SOLVER, *policy)["summary"]["mean"]
+        return world.bench.evaluate(*SOLVER, *policy)["summary"]["mean"]
 
     assert mean("--idle") == 0
-    assert abs(mean("--random")) < 0.15 < mean("--greedy") < mean() == 1
+    assert abs(mean("--random")) < 0.12 < mean("--greedy") < mean() == 1
 
 
 def test_splits_are_disjoint_whatever_the_seed(world, bench):

@@ -135,7 +135,8 @@ class _Plan:
         # For each stop: the way there, a detour to a relay or the charger, and time at doors.
         delay = 5 * len(self._doors) + 2 * len(relays)
         steps = sum(distances[stop] + 2 * reach + delay for stop in stops) + 30
-        return Drawn(self._source(), {"delivered": level.parcels}, steps // 10 * 10)
+        goal = {"delivered_safely": level.parcels, "duplicated": 0}
+        return Drawn(self._source(), goal, steps // 10 * 10)
 
     def _wire(self, zone: Room) -> list[Cell]:
         """Feed the doors out of a zone from one pulser, one at a time. Return the relays' cells."""

@@ -46,7 +46,7 @@ _LANDMARKS = "tower museum market harbour library arena garden theatre zoo mill"
 
 def draw(rng: Random, difficulty: str) -> Drawn:
     level = _LEVELS[difficulty]
-    return Drawn(_Plan(rng, level).source(), {"landmarks_left": 0}, level.max_epochs)
+    return Drawn(_Plan(rng, level).source(), {"landmarks_left": 0, "defaced": 0}, level.max_epochs)
 
 
 class _Plan:
