@@ -11,6 +11,7 @@ _HOMES = {
     "Disagreement": "objects.refusal",
     "Harness": "plumbing.harness",
     "Limits": "sandbox.launch",
+    "RayPool": "adapters.ray.pool",
     "Refusal": "objects.refusal",
     "Store": "objects.store",
     "archive": "porcelain.archive",

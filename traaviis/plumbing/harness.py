@@ -17,6 +17,7 @@ from traaviis.objects import ids, refs
 from traaviis.objects.documents import REPOSITORY, WORLD, TaskSpec, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
+from traaviis.plumbing.pools import Listener, LocalPool, Pool, Work
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates.repository.substrate import RepositorySubstrate
@@ -40,10 +41,14 @@ class Harness:
         jobs: int | None = None,
         *,
         replaying: bool = False,
+        pool: Pool | None = None,
         registry: Registry | None = None,
         verifiers: Mapping[str, Verifier] | None = None,
     ) -> None:
-        """`replaying` judges each baseline anew. `verifiers` stand in for the registry."""
+        """`replaying` judges each baseline anew. `verifiers` stand in for the registry.
+
+        Episodes, checks and replays run on the `pool`, by default this machine's threads.
+        """
         if registry is not None and verifiers is not None:
             raise Refusal(
                 "VERIFIER_WIRING_AMBIGUOUS",
@@ -51,6 +56,8 @@ class Harness:
                 "pass one of them",
             )
         self.store = store
+        self.replaying = replaying
+        self.pool = pool or LocalPool()
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.sandbox = Sandbox(confinement or Confinement(), self.jobs)
         self._seats = threading.Semaphore(self.jobs)
@@ -89,6 +96,11 @@ class Harness:
         if seat := getattr(self._episode, "seat", None):
             seat.enter_context(self._seats)
         self.sandbox.require_uncancelled()
+
+    def perform(
+        self, work: Work[Item, Result], items: Iterable[Item], listener: Listener[Result]
+    ) -> None:
+        self.pool.perform(self, work, items, listener)
 
     def each(
         self,

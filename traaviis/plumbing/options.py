@@ -19,7 +19,7 @@ Callback = Callable[..., Any]
 _REST = "agent_argv"
 
 jobs_option = click.option(
-    "-j", "--jobs", type=click.IntRange(1, 1024), help="Episodes at a time.  [default: the cores]"
+    "-j", "--jobs", type=click.IntRange(1, 65536), help="Episodes at a time.  [default: the cores]"
 )
 
 

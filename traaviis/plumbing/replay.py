@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from traaviis.kernel.replay import Replay, replay
@@ -10,8 +10,9 @@ from traaviis.objects.documents import Receipt, load
 from traaviis.objects.links import closure
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Disagreement, Refusal
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.pools import Listener, Needs, Work
 from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.plumbing.verify_closure import verify_closure
 from traaviis.sandbox.launch import Confinement
@@ -26,33 +27,57 @@ class Replayer:
 
     def __init__(self, harness: Harness) -> None:
         self.harness = harness
-        self._replays: Once[Replay] = Once()
+        self._replays: dict[str, Replay] = {}
         self._task_faults: Once[list[str]] = Once()
 
     def replay(self, episode_id: str) -> Replay:
-        return self._replays.get(episode_id, lambda: self._guarded(episode_id))
+        return self._replays.get(episode_id) or self.replay_all([episode_id])[0]
 
-    def _guarded(self, episode_id: str) -> Replay:
+    def replay_all(self, episode_ids: Iterable[str]) -> list[Replay]:
+        """Replay on the harness's pool. Evidence that is not whole is judged here, and not sent."""
+        wanted, missing = list(dict.fromkeys(episode_ids)), []
+        for episode_id in wanted:
+            if episode_id in self._replays:
+                continue
+            if flaw := self._flaw(episode_id):
+                self._replays[episode_id] = flaw
+            else:
+                missing.append(episode_id)
+
+        def finished(result: Replay) -> None:
+            self._replays[str(result.episode_id)] = result
+
+        self.harness.perform(_Replays(), missing, Listener(finished))
+        return [self._replays[episode_id] for episode_id in wanted]
+
+    def _flaw(self, episode_id: str) -> Replay | None:
+        store = self.harness.store
         try:
-            return self._replay(episode_id)
+            task_id = load(store, episode_id, Receipt).task_id
+            faults = self._task_faults.get(
+                task_id, lambda: list(verify_closure(store, [task_id]).faults.values())
+            )
+            if faults:
+                return Replay(episode_id, "mismatch", reasons=faults[:10])
+            for oid in closure(store, [episode_id], stop=task_id.__eq__):
+                for _ in store.stream(oid):
+                    pass
         except Refusal as refusal:
             return refused(episode_id, refusal)
+        return None
 
-    def _replay(self, episode_id: str) -> Replay:
-        store = self.harness.store
-        receipt = load(store, episode_id, Receipt)
-        task_id = receipt.task_id
-        faults = self._task_faults.get(
-            task_id, lambda: list(verify_closure(store, [task_id]).faults.values())
-        )
-        if faults:
-            return Replay(episode_id, "mismatch", reasons=faults[:10])
-        for oid in closure(store, [episode_id], stop=task_id.__eq__):
-            for _ in store.stream(oid):
-                pass
-        substrate = self.harness.substrate(receipt.substrate_profile)
-        # The batch is never committed: a replay changes nothing.
-        return replay(substrate, self.harness.registry, Batch(store), episode_id)
+
+class _Replays(Work[str, Replay]):
+    def needs(self, objects: Objects, item: str) -> Needs:
+        return Needs(load(objects, item, Receipt).task_id, [item])
+
+    def do(self, harness: Harness, item: str, batch: Batch) -> Replay:
+        """The batch is never committed: a replay changes nothing."""
+        try:
+            substrate = harness.substrate(load(batch, item, Receipt).substrate_profile)
+            return replay(substrate, harness.registry, batch, item)
+        except Refusal as refusal:
+            return refused(item, refusal)
 
 
 def refused(episode_id: str | None, refusal: Refusal) -> Replay:
@@ -100,8 +125,7 @@ class Sources:
                 found.append(refused(None, refusal))
         kept = [each for each in found if not isinstance(each, Replay)]
         for store in {store for store, _ in kept}:
-            replayer = self.replayer(store)
-            replayer.harness.each(replayer.replay, [oid for held, oid in kept if held is store])
+            self.replayer(store).replay_all(oid for held, oid in kept if held is store)
         return [
             each if isinstance(each, Replay) else self.replayer(each[0]).replay(each[1])
             for each in found

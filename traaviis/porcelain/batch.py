@@ -19,9 +19,11 @@ from traaviis.plumbing import runs
 from traaviis.plumbing.console import json_option, print_json, say, table
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
-from traaviis.plumbing.options import access_options, confinement_options, jobs_option
+from traaviis.plumbing.options import access_options, confinement_options
+from traaviis.plumbing.pools import Pool
 from traaviis.plumbing.replay import Replayer
 from traaviis.plumbing.runs import Header
+from traaviis.porcelain.cluster import pool_option
 from traaviis.porcelain.compare import of_replayed, paired_sentence
 from traaviis.porcelain.evaluate import evaluate, header_of, latest_like, rerun_option
 from traaviis.porcelain.filling import stopped
@@ -94,7 +96,8 @@ def batch(
                     (folder / EVALUATION).rename(folder.parent / EVALUATION)
                 evaluations[key] = evaluation.index
             write = _writer(tree)
-            with Harness(store, harness.sandbox.confinement, harness.jobs, replaying=True) as judge:
+            settings = harness.sandbox.confinement, harness.jobs
+            with Harness(store, *settings, replaying=True, pool=harness.pool) as judge:
                 index = batch_index(Replayer(judge), evaluations, write)
             write("batch.json", index)
         except KeyboardInterrupt:
@@ -142,7 +145,7 @@ def batch_index(replayer: Replayer, evaluations: Mapping[str, Document], write: 
     }
     entries = [entry for row in cells.values() for entry in row.values()]
     paired = [entry["episode_id"] for entry in entries if len(evaluations) > 1]
-    replays = replayer.harness.each(replayer.replay, dict.fromkeys(filter(None, paired)))
+    replays = replayer.replay_all(filter(None, paired))
     tasks = [_compare_task(replayer, task_id, row, write) for task_id, row in cells.items()]
     scored = sum(entry["reward"] is not None for entry in entries)
     replayed = {name for replay in replays for name in replay.replayed}
@@ -269,7 +272,7 @@ def print_ranking(ranking: list[Document]) -> None:
 @click.option("--name", help="Keep the batch as batches/NAME.  [default: a new name]")
 @click.option("--resume", is_flag=True, help="Go on with a batch that was stopped.")
 @rerun_option
-@jobs_option
+@pool_option
 @click.option("--output", metavar="DIR", help="Also write every episode and comparison to DIR.")
 @json_option
 @access_options
@@ -282,6 +285,7 @@ def command(
     resume: bool,
     rerun: tuple[str, ...],
     jobs: int | None,
+    pool: Pool,
     output: str | None,
     as_json: bool,
     access: Agent,
@@ -296,7 +300,7 @@ def command(
       trvs batch lab test --candidates candidates.json --name round-1
     """
     candidates = {key: access.running(argv) for key, argv in read_candidates(file).items()}
-    with store_for(environment) as store, Harness(store, confinement, jobs) as harness:
+    with store_for(environment) as store, Harness(store, confinement, jobs, pool=pool) as harness:
         result = batch(
             harness,
             environment,

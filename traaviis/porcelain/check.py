@@ -3,20 +3,24 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 from traaviis.kernel.protocol import Task
 from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Objects
 from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.episodes import TASK_FAULTS
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import members_of, open_environment, store_for
-from traaviis.plumbing.options import confinement_options, jobs_option
-from traaviis.porcelain.filling import TASK_FAULTS
+from traaviis.plumbing.options import confinement_options
+from traaviis.plumbing.pools import Listener, Needs, Pool, Work
+from traaviis.porcelain.cluster import pool_option
 from traaviis.report.summary import counted
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.packages import SOLUTIONS
-from traaviis.substrates.problems import Problem, solution_of
+from traaviis.substrates.problems import Problem, Solution, solution_of
 
 _MAX_LISTED = 10
 
@@ -44,24 +48,48 @@ def check(
     bundle_id, names = opened.labels.bundle_id, opened.task_names()
     members = members_of(harness.store, bundle_id) if bundle_id else {}
     solutions = {path: file for path, file in members.items() if path.startswith(SOLUTIONS)}
-    profile = opened.manifest.substrate_profile
-    kernel = harness.kernel(names, profile)
+    work = _Checks(opened.manifest.substrate_profile, repeat)
+    tasks = [_Task(each, names[each], solution_of(solutions, each)) for each in opened.tasks(split)]
+    results: dict[str, TaskCheck] = {}
 
-    def check_one(task_id: str) -> TaskCheck:
-        task, solution = Task.load(harness.store, task_id), solution_of(solutions, task_id)
+    def finished(result: TaskCheck) -> None:
+        results[result.task_id] = result
+        on_result(result)
+
+    harness.perform(work, tasks, Listener(finished))
+    return [results[task.id] for task in tasks]
+
+
+class _Task(NamedTuple):
+    id: str
+    name: str
+    solution: Solution
+
+
+@dataclass(frozen=True)
+class _Checks(Work[_Task, TaskCheck]):
+    profile: str
+    repeat: int
+
+    def needs(self, objects: Objects, item: _Task) -> Needs:
+        laid = item.solution.values() if isinstance(item.solution, dict) else [item.solution]
+        return Needs(item.id, [file.blob for file in laid if file])
+
+    def do(self, harness: Harness, item: _Task, batch: Batch) -> TaskCheck:
+        task, kernel = Task.load(harness.store, item.id), harness.kernel([item.id], self.profile)
         unwired = set(task.spec.verifier_plan.required) - harness.registry.wire(task).keys()
         problems = [Problem("VERIFIER_MISSING", f"`{name}` has no verifier") for name in unwired]
         try:
-            problems += harness.substrate(profile).check(kernel, task, solution, repeat)
+            problems += harness.substrate(self.profile).check(
+                kernel, task, item.solution, self.repeat
+            )
             status = "bad" if problems else "ok"
         except Refusal as refusal:
             if refusal.code not in TASK_FAULTS:
                 raise
             problems.append(Problem(refusal.code, f"{refusal.cause}; {refusal.hint}"))
             status = "error"
-        return TaskCheck(task_id, names[task_id], status, solution is not None, problems)
-
-    return harness.each(check_one, opened.tasks(split), on_result)
+        return TaskCheck(item.id, item.name, status, item.solution is not None, problems)
 
 
 def _print_check(result: TaskCheck, *, err: bool) -> None:
@@ -80,7 +108,7 @@ def _print_check(result: TaskCheck, *, err: bool) -> None:
 @click.argument("environment", metavar="ENV")
 @click.option("--split", default="all", show_default=True)
 @click.option("--repeat", type=click.IntRange(1, 1000), default=3, show_default=True)
-@jobs_option
+@pool_option
 @json_option
 @confinement_options
 def command(
@@ -88,6 +116,7 @@ def command(
     split: str,
     repeat: int,
     jobs: int | None,
+    pool: Pool,
     as_json: bool,
     confinement: Confinement,
 ) -> int:
@@ -99,7 +128,7 @@ def command(
     Example:
       trvs check lab
     """
-    with store_for(environment) as store, Harness(store, confinement, jobs) as harness:
+    with store_for(environment) as store, Harness(store, confinement, jobs, pool=pool) as harness:
         results = check(
             harness,
             environment,

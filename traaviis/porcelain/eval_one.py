@@ -17,7 +17,7 @@ from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
 from traaviis.plumbing.runs import Header, Run, Slot
 from traaviis.plumbing.score import EXIT_CODES
-from traaviis.porcelain.filling import Evaluation, by_agent, fill
+from traaviis.porcelain.filling import Evaluation, fill
 from traaviis.porcelain.progress import Progress
 from traaviis.report.summary import figure
 from traaviis.sandbox.launch import Confinement
@@ -49,7 +49,7 @@ def eval_one(
     with Run.begin(store, header, name) as run:
         slots = [Slot(found.id, found.name, 1)]
         exporter = Exporter(store, Path(output)) if output else None
-        evaluation = fill(harness, run, slots, by_agent(harness, admitted), exporter, Progress())
+        evaluation = fill(harness, run, slots, admitted, exporter, Progress())
     [entry] = evaluation.index["episodes"]
     if entry["episode_id"] is None:
         code, _, rest = entry["error"].removeprefix("[").partition("] ")

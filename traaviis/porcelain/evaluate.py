@@ -14,9 +14,11 @@ from traaviis.plumbing import runs
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
-from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options, jobs_option
+from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
+from traaviis.plumbing.pools import Pool
 from traaviis.plumbing.runs import Header, Record, Run, Slot
-from traaviis.porcelain.filling import Evaluation, by_agent, fill
+from traaviis.porcelain.cluster import pool_option
+from traaviis.porcelain.filling import Evaluation, fill
 from traaviis.porcelain.progress import ConsoleProgress, Progress
 from traaviis.report.summary import sentences
 from traaviis.sandbox.launch import Confinement
@@ -64,9 +66,7 @@ def evaluate(
         name = latest_like(store, "evals/", header)
     with Run.begin(store, header, name, resume=resume) as run:
         run.drop([r for r in run.records.values() if any(RERUNS[kind](r) for kind in rerun)])
-        return fill(
-            harness, run, slots, by_agent(harness, admitted), exporter, progress or Progress()
-        )
+        return fill(harness, run, slots, admitted, exporter, progress or Progress())
 
 
 def slots_of(environment: Environment, split: str, repeat: int) -> list[Slot]:
@@ -131,7 +131,7 @@ def report_evaluation(evaluation: Evaluation, output: str | None, as_json: bool)
 @click.option("--resume", is_flag=True, help="Go on with a run that was stopped.")
 @rerun_option
 @click.option("--repeat", type=click.IntRange(min=1), default=1, help="Attempts at each task.")
-@jobs_option
+@pool_option
 @click.option("--output", metavar="DIR", help="Also export each episode, and evaluation.json.")
 @json_option
 @agent_options
@@ -144,6 +144,7 @@ def command(
     rerun: tuple[str, ...],
     repeat: int,
     jobs: int | None,
+    pool: Pool,
     output: str | None,
     as_json: bool,
     agent: Agent,
@@ -163,7 +164,7 @@ def command(
     with store_for(environment) as store:
         opened = open_environment(store, environment)
         opened.tasks(split)
-        with Harness(store, confinement, jobs) as harness:
+        with Harness(store, confinement, jobs, pool=pool) as harness:
             evaluation = evaluate(
                 harness,
                 opened,

@@ -5,28 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from traaviis.kernel import reward
-from traaviis.kernel.protocol import Attempt, Task
-from traaviis.kernel.sessions import Kernel
+from traaviis.kernel.protocol import Task
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects
+from traaviis.plumbing.episodes import Attempter, Episodes
 from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.run_agent import attempt_session
+from traaviis.plumbing.pools import Listener
 from traaviis.plumbing.runs import Record, Run, Slot
-from traaviis.plumbing.score import score_session
 from traaviis.porcelain.progress import Progress
 from traaviis.report.summary import Bounds, summarize
 from traaviis.substrates.agents import AdmittedAgent
 from traaviis.substrates.exports import Exporter
-
-# These stop one task. Any other refusal is about the store or the machine, and stops the run.
-TASK_FAULTS = (
-    "TOOL_MISSING", "LAUNCH_FAILED", "TOOLCHAIN_UNAVAILABLE", "PATH_UNSAFE", "DOCUMENT_MALFORMED",
-    "EPISODE_UNAVAILABLE", "TREE_TOO_LARGE", "SETUP_FAILED",
-)  # fmt: skip
-
-# Makes the attempt that fills a slot, given its session.
-Attempter = Callable[[Slot, Kernel, str, Batch], Attempt]
 
 
 @dataclass(frozen=True)
@@ -48,12 +37,6 @@ class Evaluation:
         return 2 if self.export_failure else int(totals["ok"] < totals["tasks"])
 
 
-def by_agent(harness: Harness, agent: AdmittedAgent) -> Attempter:
-    return lambda slot, kernel, session, batch: attempt_session(
-        harness, kernel, session, agent, batch
-    )
-
-
 def reward_range(objects: Objects, task_ids: Iterable[str]) -> Bounds:
     ranges = [reward.bounds(Task.load(objects, task_id).reward) for task_id in task_ids]
     return min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=1)
@@ -63,27 +46,21 @@ def fill(
     harness: Harness,
     run: Run,
     slots: Sequence[Slot],
-    attempter: Attempter,
+    attempter: Attempter | AdmittedAgent,
     exporter: Exporter | None,
     progress: Progress,
 ) -> Evaluation:
     """Make an episode for each slot that has none, export them if asked, and seal the index."""
-    task_ids = {slot.task_id for slot in slots}
-    bounds = reward_range(harness.store, task_ids)
-    kernel = harness.kernel(task_ids, run.header.substrate_profile)
+    bounds = reward_range(harness.store, {slot.task_id for slot in slots})
     exported: dict[str, str | None] = {}
 
     def export(record: Record) -> None:
         if exporter and record.episode_id:
             exported[record.episode_id] = _failure_of(exporter.export, record.episode_id)
 
-    def complete(slot: Slot) -> Record:
-        batch = harness.store.batch()
-        with harness.seated():
-            record = _attempt(kernel, slot, attempter, batch)
+    def keep(record: Record, batch: Batch) -> None:
         run.keep(batch, record)
         export(record)
-        return record
 
     def seal() -> Document:
         index = run.index(harness.registry.runtime_context(), exported if exporter else None)
@@ -94,8 +71,9 @@ def fill(
     missing = [slot for slot in slots if (slot.task_id, slot.attempt) not in run.records]
     progress.begin(run.name, len(slots), len(slots) - len(missing))
     try:
-        harness.each(export, list(run.records.values()))
-        harness.each(complete, missing, progress.finished, progress.waiting, look_ahead=True)
+        harness.each(export, list(run.records.values()) if exporter else ())
+        work = Episodes(run.header.substrate_profile, attempter)
+        harness.perform(work, missing, Listener(progress.finished, progress.waiting, keep))
     except KeyboardInterrupt:
         exporter = None
         seal()
@@ -113,20 +91,6 @@ def stopped(kept: str, name: str) -> KeyboardInterrupt:
         f"stopped, with {kept} kept. To go on, run the same command with "
         f"--resume --name {shlex.quote(name)}"
     )
-
-
-def _attempt(kernel: Kernel, slot: Slot, attempter: Attempter, batch: Batch) -> Record:
-    session = ""
-    try:
-        session = kernel.start(slot.task_id)
-        attempt = attempter(slot, kernel, session, batch)
-        return Record.of(slot, score_session(kernel, session, attempt, batch))
-    except Refusal as refusal:
-        if refusal.code not in TASK_FAULTS:
-            raise
-        return Record(**slot._asdict(), error=f"{refusal}; {refusal.hint}")
-    finally:
-        kernel.close(session)
 
 
 def _failure_of(write: Callable[..., object], *arguments: object) -> str | None:

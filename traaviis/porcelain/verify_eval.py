@@ -21,11 +21,13 @@ from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.find_runs import Kept
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, Labels
-from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.plumbing.options import confinement_options
+from traaviis.plumbing.pools import Pool
 from traaviis.plumbing.replay import Replayer
 from traaviis.plumbing.runs import Record, Run
 from traaviis.plumbing.unpack_objects import unpack_objects
 from traaviis.porcelain.batch import batch_index
+from traaviis.porcelain.cluster import pool_option
 from traaviis.porcelain.filling import reward_range
 from traaviis.porcelain.verify_episode import EXIT_CODES, overall, print_replay
 from traaviis.report.summary import sentences, summarize
@@ -65,6 +67,7 @@ def verify_eval(
     store: Store | None = None,
     confinement: Confinement | None = None,
     jobs: int | None = None,
+    pool: Pool | None = None,
 ) -> Audit:
     """Check an evaluation or a batch: a name in the store, or an archive, which needs none."""
     with contextlib.ExitStack() as stack:
@@ -76,7 +79,8 @@ def verify_eval(
                 return Audit(None, "mismatch", [str(fault)])
         store = store or stack.enter_context(Store())
         kept = find_runs.require_run(store, str(name))
-        replayer = Replayer(stack.enter_context(Harness(store, confinement, jobs, replaying=True)))
+        harness = Harness(store, confinement, jobs, replaying=True, pool=pool)
+        replayer = Replayer(stack.enter_context(harness))
         audit = Audit(kept.ref)
         try:
             _audit(replayer, kept, audit)
@@ -112,7 +116,7 @@ def _audit(replayer: Replayer, kept: Kept, audit: Audit) -> None:
     indexes = {key: find_runs.read_index(store, part) for key, part in parts.items()}
     entries = {key: convert(index, _Index, key).episodes for key, index in indexes.items()}
     episodes = {entry.episode_id: None for each in entries.values() for entry in each}
-    replays = replayer.harness.each(replayer.replay, filter(ids.is_id, map(str, episodes)))
+    replays = replayer.replay_all(filter(ids.is_id, map(str, episodes)))
     audit.replayed = len(replays)
     audit.open_replays = [replay for replay in replays if replay.outcome != "closed"]
     for key, part in parts.items():
@@ -206,10 +210,12 @@ def _batch_untruths(replayer: Replayer, kept: Kept, indexes: dict[str, Document]
 
 @click.command("verify-eval")
 @click.argument("name", metavar="NAME|FILE")
-@jobs_option
+@pool_option
 @json_option
 @confinement_options
-def command(name: str, jobs: int | None, as_json: bool, confinement: Confinement) -> int:
+def command(
+    name: str, jobs: int | None, pool: Pool, as_json: bool, confinement: Confinement
+) -> int:
     """Replay every episode of an evaluation or a batch, and derive the totals again.
 
     Exits 0 only if every task and attempt of the split has an episode that closes.
@@ -218,7 +224,7 @@ def command(name: str, jobs: int | None, as_json: bool, confinement: Confinement
     Example:
       trvs verify-eval first.trvs
     """
-    audit = verify_eval(name, None, confinement, jobs)
+    audit = verify_eval(name, None, confinement, jobs, pool)
     if as_json:
         print_json(asdict(audit))
         return EXIT_CODES[audit.outcome]

@@ -101,6 +101,23 @@ class Cache:
             with contextlib.suppress(OSError):
                 yield file.read_bytes()
 
+    def unsealed(self, name: str) -> Path:
+        """Return a folder that processes share and add to, held for as long as this one lives.
+
+        Past a quarter of the limit it is emptied, as soon as nobody holds it.
+        """
+        folder = self.root / name
+        with contextlib.suppress(BlockingIOError):
+            lock = self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                held = files.walk(folder) if folder.exists() else ()
+                if sum(entry.stat().st_blocks * 512 for _, entry in held) > self.limit // 4:
+                    files.remove(folder)
+            finally:
+                os.close(lock)
+        self._lock(name, fcntl.LOCK_SH)
+        return folder
+
     def scratch(self) -> Scratch:
         (self.root / "scratch").mkdir(parents=True, exist_ok=True)
         return Scratch(self.root / "scratch")

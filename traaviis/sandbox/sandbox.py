@@ -75,6 +75,11 @@ class Sandbox:
             self._hidden.update(map(os.path.realpath, places))
             self._masks = {}
 
+    @property
+    def hidden(self) -> list[str]:
+        with self._guard:
+            return sorted(self._hidden)
+
     def run(self, launch: Launch) -> Outcome:
         self.require_uncancelled()
         launch = dataclasses.replace(launch, environment={**BASE_ENVIRONMENT, **launch.environment})
@@ -100,6 +105,10 @@ class Sandbox:
             yield folder
         finally:
             files.remove(folder)
+
+    def lasting_folder(self) -> Path:
+        """Return a private folder that lasts as long as the sandbox, and that mounts may show."""
+        return self._cleanup.enter_context(Scratch(sweeping=False)).path
 
     @contextlib.contextmanager
     def workspace(self, checkout: Checkout, *, as_copy: bool = False) -> Iterator[Workspace]:

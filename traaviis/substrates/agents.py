@@ -8,9 +8,12 @@ from dataclasses import dataclass, field, replace
 from hashlib import file_digest
 from pathlib import Path
 
+from traaviis.objects import trees
 from traaviis.objects.canonical import Document
+from traaviis.objects.documents import Change
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Objects
 from traaviis.sandbox import system
 from traaviis.sandbox.launch import Mount
 from traaviis.sandbox.programs import Program, find_program, shebang
@@ -48,24 +51,66 @@ class Invocation:
     mounts: list[Mount]
 
 
+@dataclass(frozen=True)
+class PackedAgent:
+    """An agent for another machine, with its secrets and its own files."""
+
+    agent: Agent
+    secret_values: Mapping[str, str] = field(repr=False)
+    # By its place in the command: the file's name, and its content, which None leaves to the node.
+    files: Mapping[int, tuple[str, Change | None]]
+
+
 class AdmittedAgent:
     """An agent whose settings have been checked. Its program is looked for when first run."""
 
-    def __init__(self, agent: Agent, sandbox: Sandbox) -> None:
-        _check(agent)
+    def __init__(
+        self,
+        agent: Agent,
+        sandbox: Sandbox,
+        host: Mapping[str, str] = os.environ,
+        files: Mapping[int, str] | None = None,
+    ) -> None:
+        """`host` holds the secrets. `files` are those that the command names, if already known."""
+        _check(agent, host)
         self.agent = agent
-        self.secret_values = {name: os.environ[name] for name in agent.pass_env}
+        self.secret_values = {name: host[name] for name in agent.pass_env}
         self.secrets = Secrets(self.secret_values.values())
         places = [os.path.abspath(os.path.expanduser(place)) for place in agent.mounts]
         self._mounts = [Mount(place, place) for place in map(_mountable, places)]
         self._sandbox = sandbox
         self._program: Once[Program] = Once()
-        self._files = {
-            number: os.path.abspath(word)
-            for number, word in enumerate(agent.argv)
-            if number and os.path.isfile(word)
-        }
+        if files is None:
+            named = enumerate(agent.argv)
+            files = {at: os.path.abspath(word) for at, word in named if at and os.path.isfile(word)}
+        self._files = {number: place for number, place in files.items() if number}
+        self._program_name = files.get(0, agent.argv[0])
         sandbox.hide(answer for place in places for answer in answers_within(Path(place)))
+
+    def packed(self, batch: Batch) -> PackedAgent:
+        """Installed programs, the system's files and mounts stay behind: each node has its own."""
+        own = dict(self._files)
+        with contextlib.suppress(Refusal):
+            own |= {0: self._find().path} if self._find().loose else {}
+
+        def carried(place: str) -> tuple[str, Change | None]:
+            if system.is_visible(place) or self._is_mounted(place):
+                return place, None
+            mode = trees.file_mode(os.stat(place).st_mode)
+            content = batch.put_stream(trees.read_pieces(os.path.realpath(place)))
+            return os.path.basename(place), Change(mode, content)
+
+        agent = replace(self.agent, mounts=[mount.source for mount in self._mounts])
+        return PackedAgent(agent, self.secret_values, {at: carried(p) for at, p in own.items()})
+
+    @classmethod
+    def unpacked(cls, packed: PackedAgent, sandbox: Sandbox, objects: Objects) -> "AdmittedAgent":
+        places = {number: name for number, (name, _) in packed.files.items()}
+        for number, (name, file) in packed.files.items():
+            if file:
+                places[number] = str(sandbox.lasting_folder() / name)
+                trees.write_file(places[number], objects.stream(file.blob), file.mode)
+        return cls(packed.agent, sandbox, packed.secret_values, places)
 
     def facts(self) -> Document:
         """Return what the agent was given, for a receipt."""
@@ -109,7 +154,7 @@ class AdmittedAgent:
 
         def show(number: int, place: str) -> str:
             recorded[number] = os.path.basename(place)
-            if any(Path(place).is_relative_to(mount.source) for mount in self._mounts):
+            if self._is_mounted(place):
                 return place  # There it finds its neighbours.
             mounts.append(Mount(place, f"/agent/{number}/{recorded[number]}"))
             return mounts[-1].target
@@ -125,8 +170,11 @@ class AdmittedAgent:
             argv[:1] = [*(_isolated(program) if imports else program.interpreter), path]
         return Invocation(argv, [self.secrets.scrub_text(word) for word in recorded], mounts)
 
+    def _is_mounted(self, place: str) -> bool:
+        return any(Path(place).is_relative_to(mount.source) for mount in self._mounts)
+
     def _find(self) -> Program:
-        return self._program.get(None, lambda: find_program(self.agent.argv[0]))
+        return self._program.get(None, lambda: find_program(self._program_name))
 
 
 def _isolated(program: Program) -> Sequence[str]:
@@ -137,7 +185,7 @@ def _isolated(program: Program) -> Sequence[str]:
     return program.interpreter
 
 
-def _check(agent: Agent) -> None:
+def _check(agent: Agent, host: Mapping[str, str]) -> None:
     words = [*agent.argv, *agent.env, *agent.env.values()]
     if isinstance(agent.argv, str) or not (agent.argv and agent.argv[0]):
         raise Refusal(
@@ -154,7 +202,10 @@ def _check(agent: Agent) -> None:
                 f"{name.partition('=')[0]!r} must be a variable's name alone",
                 "write --pass-env NAME, or --env NAME=VALUE",
             )
-    if unset := [name for name in agent.pass_env if name not in os.environ]:
+    if tokens := [name for name in agent.pass_env if name.startswith("RAY_AUTH_")]:
+        cause = f"{tokens[0]} would let an agent run code on any node of a cluster"
+        raise Refusal("AGENT_INVALID", cause, "drop that --pass-env")
+    if unset := [name for name in agent.pass_env if name not in host]:
         raise Refusal(
             "SECRET_UNSET", f"{', '.join(unset)} is not set here", "export it, or drop --pass-env"
         )

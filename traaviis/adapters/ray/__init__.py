@@ -1,0 +1,1 @@
+"""Work on a Ray cluster, whose nodes share no disk with the driver."""
