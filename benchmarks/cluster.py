@@ -27,7 +27,9 @@ class Gauge(Progress):
 
     def finished(self, record: object) -> None:
         if (done := next(self.count)) % 1000 == 0:
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            # Less the mapped files, such as the store, which the kernel may drop at any time.
+            _, resident, mapped, *_ = map(int, Path("/proc/self/statm").read_text().split())
+            pages = resident - mapped
             self.readings[done] = time.process_time(), pages * resource.getpagesize() / 1e6
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, structs, to_builtins
 
 from traaviis.kernel.receipts import Episode
 from traaviis.objects import files, ids, refs
@@ -20,6 +20,8 @@ from traaviis.objects.store import Batch, Store
 
 HEADER_NOTE = "run"
 RECORD_NOTES = "attempts/"
+
+_NONE: Document = {}
 
 
 class Slot(NamedTuple):
@@ -224,7 +226,9 @@ class Run:
         note = batch.put_json(to_builtins(record))
         refs.attach(batch, self.ref, record.slot.label, note, about=record.episode_id)
         batch.commit()
-        self.records[record.task_id, record.attempt] = record
+        # The index needs no notes, and a long run would fill memory with them.
+        bare = structs.replace(record, files=_NONE, seconds=_NONE, usage=_NONE)
+        self.records[record.task_id, record.attempt] = bare
 
     def index(
         self, runtime_context: Document | None, exported: Mapping[str, str | None] | None = None

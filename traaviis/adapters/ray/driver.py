@@ -96,7 +96,7 @@ class Driver:
         return self._jobs or self._room
 
     def _submit(self, job: _Job) -> None:
-        """Ray places the job: where it was just supplied, else near its subject if there is room."""
+        """Ray places the job: where it was just supplied, else by its subject if it can."""
         supplied, job.supplying = job.supplying, None
         holder = supplied or self._holders.get(self._subject_of(job.needs.task_id))
         placing: dict[str, Any] = {}
