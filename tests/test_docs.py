@@ -1,17 +1,22 @@
 """What the docs tell people to type is run here."""
 
+import fnmatch
 import os
 import re
+import shlex
 import subprocess
 import sys
 
+import click
 import lmdb
 import pytest
 import zstandard
 from blake3 import blake3
-from support import ROOT, TRVS
+from support import BROKEN, FIX, FIXED, ROOT, TRVS
+from test_harbor import task as harbor_task
+from test_import_git import Repository, asserting
 
-from traaviis.cli import _COMMANDS
+from traaviis.cli import _COMMANDS, trvs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,7 +32,7 @@ def run(bench, *argv):
 
 def test_the_readme_gets_to_a_verified_episode(bench):
     assert re.search(
-        "closed .* reward 1.000", run(bench, "sh", "-ec", blocks("README.md", "sh")[1])
+        "closed .* reward 1.000", run(bench, "sh", "-ec", blocks("README.md", "sh")[0])
     )
 
 
@@ -50,9 +55,62 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def parse(line):
+    """Read a command line as `trvs` would, without running it."""
+    command, words = trvs, shlex.split(line, comments=True)[1:]
+    while words and isinstance(command, click.Group):
+        command = command.get_command(click.Context(command), words.pop(0))
+    known = {flag for param in command.params for flag in param.opts}
+    own = words[: min([*(words.index(w) for w in ("--agent", "--") if w in words), len(words)])]
+    assert {word.partition("=")[0] for word in own if re.match("--?[a-z]", word)} <= known, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_line_names_a_real_command_and_real_options(page):
+    """This covers the few that need a paid model or a cluster, too."""
+    text = page.read_text().replace("\\\n", " ")
+    for line in re.findall(r"(?m)(?:^|`|&& )(trvs [a-z][^`\n|&)]*)", text):
+        parse(re.sub(r"[][]", "", line))
+
+
+def test_every_refusal_code_is_explained():
+    listed = re.findall(r"`([A-Z_*]+)`", (ROOT / "docs/refusals.md").read_text())
+    source = "".join(file.read_text() for file in (ROOT / "traaviis").rglob("*.py"))
+    raised = set(re.findall(r'(?:Refusal|Disagreement|altered)\(\s*"([A-Z_]+)"', source))
+    assert len(raised) > 100
+    assert {
+        c for c in raised if not any(fnmatch.fnmatch(c, p) for p in listed if p != "*")
+    } == set()
+
+
+def test_the_first_task_and_its_report_run(bench):
+    assert "closed: 1 of 1" in run(bench, "sh", "-ec", blocks("docs/first-task.md", "sh")[0])
+    run(bench, "sh", "-ec", blocks("docs/reports.md", "sh")[0].replace("round-1", "mine"))
+    assert (bench / "mine.html").exists()
+
+
+def test_the_world_commands_page_runs(bench):
+    (bench / "examples").symlink_to(ROOT / "examples")
+    assert "2/2" in run(bench, "sh", "-ec", blocks("docs/world-commands.md", "sh")[0])
+
+
+def test_the_git_import_page_runs(bench):
+    project = Repository(bench.path.with_name("project"))
+    project.commit("Start", {"calc.py": BROKEN})
+    project.commit("Add", {"calc.py": FIXED, "test_calc.py": asserting("add", "add(1, 2) == 3")})
+    script = blocks("docs/import-git.md", "sh")[0].replace("PROGRAM ARGS...", FIX)
+    assert '"reward_mean": 1.0' in run(bench, "sh", "-ec", script)
+
+
+def test_the_harbor_page_runs(bench):
+    harbor_task(bench)
+    assert "1 of 1 task passed" in run(bench, "sh", "-ec", blocks("docs/harbor.md", "sh")[0])
+
+
 @pytest.mark.parametrize("name", _COMMANDS)
-def test_each_command_is_documented_and_its_help_has_an_example(bench, name):
-    assert f"trvs {name}" in bench.run(name, "--help").out.partition("Example")[2]
+def test_each_command_is_documented_and_its_help_has_an_example(name):
+    example = trvs.get_command(click.Context(trvs), name).help.partition("Example")[2]
+    parse(re.search(rf"trvs {name}\b[^|<>\n]*", example.replace("\\\n", " "))[0])
     assert any(re.search(rf"(`|trvs ){name}\b", page.read_text()) for page in PAGES)
 
 

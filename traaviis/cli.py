@@ -70,6 +70,9 @@ _SECTIONS = {
 }
 _COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
 
+# What a shell reports for SIGPIPE. Click's own answer, 1, would read as a verdict.
+_PIPE_CLOSED = 128 + signal.SIGPIPE
+
 _OS_HINTS = {
     errno.ENOSPC: ("DISK_FULL", "free some disk and try again; nothing that was kept is lost"),
     errno.EDQUOT: ("DISK_FULL", "free some disk and try again; nothing that was kept is lost"),
@@ -85,6 +88,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = import_module(f"traaviis.{_COMMANDS[cmd_name][0]}").command
+        if ctx.resilient_parsing:
+            import_module("traaviis.plumbing.completion").offer_names(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -104,11 +109,22 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            verdict = super().invoke(ctx)
+            if sys.stdout:
+                sys.stdout.flush()
+            return verdict
         except KeyboardInterrupt as stop:
             # Caught here, since click would drop the message that says how to go on.
             say(f"\n{stop.args[0]}" if stop.args else "", err=True)
             ctx.exit(130)
+        except BrokenPipeError:
+            _leave(_PIPE_CLOSED)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except BrokenPipeError:
+            _leave(_PIPE_CLOSED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -117,6 +133,10 @@ def trvs() -> None:
     """Git for agent evaluation: sandboxed episodes, with receipts that verify offline.
 
     Exit codes: 0 done and agreed, 1 ran and disagreed, 2 no verdict.
+
+    \b
+    For completion in bash (or zsh, with zsh_source):
+      eval "$(_TRVS_COMPLETE=bash_source trvs)"
     """
 
 
@@ -153,4 +173,14 @@ def main() -> NoReturn:
 def _refuse(refusal: Refusal) -> NoReturn:
     say(str(refusal), err=True)
     say(f"next: {refusal.hint}", err=True)
-    sys.exit(refusal.exit_code)
+    _leave(refusal.exit_code)
+
+
+def _leave(code: int) -> NoReturn:
+    """Output that cannot be written is dropped, or Python would change the exit code over it."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)

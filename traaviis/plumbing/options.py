@@ -1,6 +1,7 @@
 """The options that every command which runs something has in common."""
 
 import functools
+import platform
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,12 @@ def _with_options(function: Callback, *options: Callable[[Callback], Callback]) 
     return function
 
 
+def require_linux() -> None:
+    if platform.system() != "Linux":
+        cause = f"episodes run only on Linux, and this is {platform.system()}"
+        raise Refusal("SANDBOX_UNAVAILABLE", cause, "`trvs doctor` says how to get there")
+
+
 def confinement_options(function: Callback) -> Callback:
     """Add the sandbox's options, and pass them on as `confinement`."""
 
@@ -49,6 +56,7 @@ def confinement_options(function: Callback) -> Callback:
         limits = Limits(parse_size(memory, "--memory"), processes, parse_size(disk, "--disk"))
         if min(limits.memory, limits.disk) < 1 << 20:
             raise Refusal("SIZE_INVALID", "a limit is under 1M", "give it a unit, as in 512M or 4G")
+        require_linux()
         adopt_orphans()
         return function(confinement=Confinement(limits, trusted_local), **rest)
 

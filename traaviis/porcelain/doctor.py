@@ -12,6 +12,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say, table
+from traaviis.plumbing.options import require_linux
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 
@@ -34,6 +35,7 @@ def doctor() -> Document:
     """Describe this installation. A missing part is reported, and is no failure."""
     sandbox: Document = {"available": False, "program": shutil.which("bwrap")}
     try:
+        require_linux()
         with Sandbox(Confinement()) as found:
             sandbox |= {"available": True, "workspaces": "overlay" if found.overlays else "copy"}
             cache: str | None = str(found.cache.root)
@@ -72,7 +74,7 @@ def _engine_rows(found: Document) -> list[list[str]]:
     ]
 
 
-@click.command("doctor")
+@click.command("doctor", epilog=f"\b\n{_HOW_TO_GET_A_SANDBOX}")
 @json_option
 def command(as_json: bool) -> None:
     """Check the sandbox, git, the store, the cache and the world engine.
