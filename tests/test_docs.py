@@ -15,6 +15,7 @@ from blake3 import blake3
 from support import BROKEN, FIX, FIXED, ROOT, TRVS
 from test_harbor import task as harbor_task
 from test_import_git import Repository, asserting
+from test_swebench import DOUBLE, as_lines, new_clone, row_of
 
 from traaviis.cli import _COMMANDS, trvs
 
@@ -99,6 +100,15 @@ def test_the_git_import_page_runs(bench):
     project.commit("Start", {"calc.py": BROKEN})
     project.commit("Add", {"calc.py": FIXED, "test_calc.py": asserting("add", "add(1, 2) == 3")})
     script = blocks("docs/import-git.md", "sh")[0].replace("PROGRAM ARGS...", FIX)
+    assert '"reward_mean": 1.0' in run(bench, "sh", "-ec", script)
+
+
+def test_the_swebench_page_runs(bench):
+    row = row_of(new_clone(bench / "django", {"src/calc.py": BROKEN + DOUBLE}))
+    answer = {"instance_id": row["instance_id"], "model_patch": row["patch"]}
+    bench.write({"rows.jsonl": as_lines([row]), "predictions.jsonl": as_lines([answer])})
+    script = blocks("docs/swebench.md", "sh")[0].replace("django/django", row["repo"])
+    script = script.replace("asgiref --requirement sqlparse", "pytest==8.3.5")
     assert '"reward_mean": 1.0' in run(bench, "sh", "-ec", script)
 
 
