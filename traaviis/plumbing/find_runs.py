@@ -1,6 +1,7 @@
 """From a name, or an exported index, to an evaluation or the evaluations of a batch."""
 
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,3 +97,34 @@ def exported_index(name: str | Path) -> Document | None:
     index = parse(file.read_bytes(), file)
     convert(index, _Index, file)
     return index
+
+
+def find_index(store: Store | None, name: str | Path) -> Document | None:
+    """Return the index of a kept evaluation or an exported one, if `name` is either."""
+    if store and not os.path.isfile(name) and find_run(store, str(name)):
+        return read_index(store, require_evaluation(store, str(name)))
+    return exported_index(name)
+
+
+def describe_run(store: Store, kept: Kept) -> Document:
+    header = kept.header
+    parts = () if header.finished else evaluations_of(store, kept).values()
+    done = sum(len(refs.notes(store, part.ref, runs.RECORD_NOTES)) for part in parts)
+    return {
+        "name": kept.name,
+        "ref": kept.ref,
+        "kind": "batch" if kept.is_batch else "evaluation",
+        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(header.started)),
+        "environment": header.label,
+        "env_id": header.env_id,
+        "split": header.split,
+        "agent": None if kept.is_batch else (header.agent or {}).get("command"),
+        "candidates": header.candidates,
+        "rescored_from": header.rescored_from,
+        "served": header.served,
+        "finished": header.finished,
+        "episodes": header.planned if header.finished else done,
+        "planned": header.planned,
+        "totals": header.totals if header.finished else None,
+        "summary": header.summary if header.finished else None,
+    }

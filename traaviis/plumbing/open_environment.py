@@ -73,8 +73,10 @@ def is_package(place: str | Path) -> bool:
     return os.path.isfile(Path(place, MANIFEST))
 
 
-def open_environment(store: Store, name: str | Path) -> Environment:
+def open_environment(store: Store, name: str | Path | Environment) -> Environment:
     """Find an environment. A package or its archive is checked, and taken into the store."""
+    if isinstance(name, Environment):
+        return name
     if is_package(name) or os.path.isfile(name):
         with store.batch() as batch:
             _, bundle_id = admit_package(Folder.open(batch, Path(name)))

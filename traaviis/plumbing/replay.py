@@ -5,7 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from traaviis.kernel.registry import Registry
 from traaviis.kernel.replay import Replay, replay
+from traaviis.objects import ids
+from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.links import closure
 from traaviis.objects.once import Once
@@ -17,6 +20,8 @@ from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.plumbing.verify_closure import verify_closure
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.exports import Importer
+
+EXIT_CODES = {"closed": 0, "mismatch": 1, "unavailable": 2}
 
 # Faults of the evidence itself, as against a machine that cannot judge it.
 _DAMAGE = ("OBJECT_CORRUPT", "OBJECT_MISSING", "DOCUMENT_MALFORMED", "PATH_UNSAFE", "ID_MALFORMED")
@@ -87,6 +92,40 @@ def refused(episode_id: str | None, refusal: Refusal) -> Replay:
     return Replay(episode_id, "mismatch" if damaged else "unavailable", reasons=reasons)
 
 
+def overall(outcomes: Iterable[str]) -> str:
+    """A mismatch is a verdict, whatever else could not be judged."""
+    seen = set(outcomes)
+    return next((worst for worst in ("mismatch", "unavailable") if worst in seen), "closed")
+
+
+def _require_closed(result: Replay) -> None:
+    cause = f"{result.episode_id or 'an episode'}: {'; '.join(result.reasons[:3])}"
+    if result.outcome == "mismatch":
+        hint = "`trvs verify-episode` lists all that differs"
+        raise Disagreement("EPISODE_EVIDENCE_MISMATCH", cause, hint).as_verdict()
+    if result.outcome == "unavailable":
+        raise Refusal("EPISODE_UNAVAILABLE", cause, "name two episodes, or two evaluations")
+
+
+def closed_pair(
+    sides: list[tuple[Store, Replay]], registry: Registry
+) -> tuple[Document, Document, Document]:
+    """Return the receipts of two closed episodes of one task, and their `runtime_context`."""
+    receipts = []
+    for store, result in sorted(sides, key=lambda side: side[1].outcome != "mismatch"):
+        _require_closed(result)
+        receipts.append(ids.with_id(str(result.episode_id), store.document(str(result.episode_id))))
+    left, right = receipts
+    if left["task_id"] != right["task_id"]:
+        raise Refusal(
+            "TASK_MISMATCH",
+            f"they answer different tasks: {left['task_id']} and {right['task_id']}",
+            "compare episodes of one task; if one was rescored, `trvs rescore` the other too",
+        )
+    replayed = {name for _, result in sides for name in result.replayed}
+    return left, right, registry.runtime_context(replayed)
+
+
 class Sources:
     """Episodes named by id or by exported folder. A folder is read into a store of its own."""
 
@@ -130,6 +169,18 @@ class Sources:
             each if isinstance(each, Replay) else self.replayer(each[0]).replay(each[1])
             for each in found
         ]
+
+    def closed_pair(
+        self, left: str | Path, right: str | Path
+    ) -> tuple[Document, Document, Document]:
+        located = []
+        for name in (left, right):
+            try:
+                located.append(self.find(name))
+            except Refusal as refusal:
+                _require_closed(refused(None, refusal))
+        sides = [(held, self.replayer(held).replay(oid)) for held, oid in located]
+        return closed_pair(sides, self.replayer(located[0][0]).harness.registry)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct, structs, to_builtins
@@ -116,6 +116,13 @@ class Record(Struct, kw_only=True):
         return {key: getattr(self, key) for key in self.__struct_fields__ if key not in notes}
 
 
+# The kept attempts that can be asked to run again.
+RERUNS: dict[str, Callable[[Record], bool]] = {
+    "errors": lambda record: record.status == "error",
+    "crashes": lambda record: record.ending == "crashed",
+}
+
+
 def outcome_of(receipt: Document) -> Document:
     """Return the part of an index entry that follows from a receipt."""
     process = (receipt["execution_facts"] or {}).get("agent_process")
@@ -193,6 +200,42 @@ def fresh_name(label: str) -> str:
     return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
+def name_for(store: Store, namespace: str, header: Header, *, resume: bool) -> str:
+    """Return a new name, or that of the newest run that this one could resume."""
+    if not resume:
+        return fresh_name(header.label)
+    for ref, earlier in latest(store, namespace):
+        if ref.count("/") == 1 and not earlier.differences(header):
+            return ref.removeprefix(namespace)
+    raise Refusal(
+        "RESUME_UNKNOWN",
+        "no run here has this environment and agent",
+        "give --name; `trvs log` lists the names",
+    )
+
+
+@contextlib.contextmanager
+def begin(
+    store: Store, ref: str, header: Header, blank: Document, *, resume: bool, below: str = ""
+) -> Iterator[Header]:
+    """Hold a run's ref, and yield its header: the earlier one, if it is resumed.
+
+    A new ref points at `blank`, and needs the refs under `below` to be free too.
+    """
+    batch = store.batch()  # A read-only store is refused before anything else is tried.
+    with claim(store, ref):
+        if resume and (earlier := read_header(store, ref)):
+            yield _require_same(ref, earlier, header)
+            return
+        for used in (ref, *(refs.listing(store, below) if below else ())):
+            if refs.read(store, used):
+                raise name_in_use(used)
+        header.started = time.time()
+        with batch:
+            seal(batch, ref, header, blank, expected=None)
+        yield header
+
+
 def name_in_use(ref: str) -> Refusal:
     return Refusal(
         "NAME_IN_USE",
@@ -216,10 +259,9 @@ class Run:
     def begin(
         cls, store: Store, header: Header, name: str | None, *, resume: bool = False
     ) -> Iterator["Run"]:
-        run = cls(store, name or fresh_name(header.label), header)
-        store.batch()  # A read-only store is refused before anything else is tried.
-        with claim(store, run.ref):
-            run._open(resume)
+        run = cls(store, name or name_for(store, "evals/", header, resume=resume), header)
+        with begin(store, run.ref, header, run.index(None), resume=resume) as run.header:
+            run.load_records()
             yield run
 
     def keep(self, batch: Batch, record: Record) -> None:
@@ -282,17 +324,6 @@ class Run:
     def load_records(self) -> None:
         self.records = {(r.task_id, r.attempt): r for r in read_records(self.store, self.ref)}
 
-    def _open(self, resume: bool) -> None:
-        if refs.read(self.store, self.ref) is None:
-            self.header.started = time.time()
-            self.seal(self.index(None), expected=None)
-            return
-        earlier = read_header(self.store, self.ref)
-        if not resume or earlier is None:
-            raise name_in_use(self.ref)
-        self.header = require_same(self.ref, earlier, self.header)
-        self.load_records()
-
 
 def seal(
     batch: Batch, ref: str, header: Header, index: Document, expected: str | None = refs.ANY
@@ -304,7 +335,7 @@ def seal(
     refs.attach(batch, ref, HEADER_NOTE, batch.put_json(to_builtins(header)))
 
 
-def require_same(ref: str, earlier: Header, now: Header) -> Header:
+def _require_same(ref: str, earlier: Header, now: Header) -> Header:
     if changed := earlier.differences(now):
         raise Refusal(
             "RESUME_MISMATCH",

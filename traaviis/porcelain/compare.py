@@ -1,24 +1,21 @@
 """`compare`: which of two evaluations, or two episodes, is better."""
 
 import contextlib
-import os
 from pathlib import Path
 
 import click
 
-from traaviis.kernel.registry import Registry
-from traaviis.kernel.replay import Replay
-from traaviis.objects import files, ids, layout
+from traaviis.objects import files, layout
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs
 from traaviis.plumbing.console import json_option, print_json, say, table
 from traaviis.plumbing.options import confinement_options
-from traaviis.plumbing.replay import refused, sources
+from traaviis.plumbing.replay import sources
 from traaviis.report import comparison
-from traaviis.report.paired import verdict
-from traaviis.report.summary import counted, figure, sentences
+from traaviis.report.paired import paired_sentence, verdict
+from traaviis.report.summary import figure, sentences
 from traaviis.sandbox.launch import Confinement
 
 _MAX_LISTED = 30
@@ -34,9 +31,10 @@ def compare(
     with contextlib.ExitStack() as stack:
         if store is None and layout.exists(layout.locate()):
             store = stack.enter_context(Store())
-        one, other = (_index(store, name) for name in (left, right))
+        one, other = (find_runs.find_index(store, name) for name in (left, right))
         if one is None and other is None:
-            return _compare_episodes(left, right, store, confinement)
+            found = stack.enter_context(sources(store, confinement, None))
+            return comparison.of_episodes(*found.closed_pair(left, right))
     if one is None or other is None:
         raise Refusal(
             "KIND_MISMATCH",
@@ -55,64 +53,9 @@ def compare(
     return report
 
 
-def require_closed(replay: Replay) -> None:
-    cause = f"{replay.episode_id or 'an episode'}: {'; '.join(replay.reasons[:3])}"
-    if replay.outcome == "mismatch":
-        hint = "`trvs verify-episode` lists all that differs"
-        raise Disagreement("EPISODE_EVIDENCE_MISMATCH", cause, hint).as_verdict()
-    if replay.outcome == "unavailable":
-        raise Refusal("EPISODE_UNAVAILABLE", cause, "name two episodes, or two evaluations")
-
-
-def of_replayed(sides: list[tuple[Store, Replay]], registry: Registry) -> Document:
-    """Return the comparison of two episodes, both of which must have closed."""
-    receipts = []
-    for store, replay in sorted(sides, key=lambda side: side[1].outcome != "mismatch"):
-        require_closed(replay)
-        receipts.append(ids.with_id(str(replay.episode_id), store.document(str(replay.episode_id))))
-    left, right = receipts
-    if left["task_id"] != right["task_id"]:
-        raise Refusal(
-            "TASK_MISMATCH",
-            f"they answer different tasks: {left['task_id']} and {right['task_id']}",
-            "compare episodes of one task; if one was rescored, `trvs rescore` the other too",
-        )
-    replayed = {name for _, replay in sides for name in replay.replayed}
-    return comparison.of_episodes(left, right, registry.runtime_context(replayed))
-
-
-def _compare_episodes(
-    left: str | Path, right: str | Path, store: Store | None, confinement: Confinement | None
-) -> Document:
-    with sources(store, confinement, None) as found:
-        located = []
-        for name in (left, right):
-            try:
-                located.append(found.find(name))
-            except Refusal as refusal:
-                require_closed(refused(None, refusal))
-        sides = [(held, found.replayer(held).replay(oid)) for held, oid in located]
-        return of_replayed(sides, found.replayer(located[0][0]).harness.registry)
-
-
-def _index(store: Store | None, name: str | Path) -> Document | None:
-    if store and not os.path.isfile(name) and find_runs.find_run(store, str(name)):
-        return find_runs.read_index(store, find_runs.require_evaluation(store, str(name)))
-    return find_runs.exported_index(name)
-
-
 def _rescore_advice(report: Document, left: str | Path, right: str | Path) -> str:
     moved, other = (left, right) if report["rescored_apart"][0] == "left" else (right, left)
     return f"{moved} was rescored; run `trvs rescore {other}` with the same --reward or --env"
-
-
-def paired_sentence(paired: Document) -> str:
-    low, high = paired["interval"]
-    test = "exact sign test" if paired["test"] == "exact_sign" else "paired t-test"
-    return (
-        f"mean difference {paired['mean_difference']:+.3f} over {counted(paired['tasks'], 'task')} "
-        f"(95% interval {low:+.3f} to {high:+.3f}), p = {paired['p_value']:.3g} by {test}"
-    )
 
 
 def _print_evaluations(report: Document, left: str, right: str) -> None:

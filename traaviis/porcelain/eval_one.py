@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from traaviis.objects import ids, refs
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.refusal import Refusal
@@ -17,12 +17,12 @@ from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
 from traaviis.plumbing.runs import Header, Run, Slot
 from traaviis.plumbing.score import EXIT_CODES
-from traaviis.porcelain.filling import Evaluation, fill
+from traaviis.porcelain.filling import Evaluation, exporter_for, fill
 from traaviis.porcelain.progress import Progress
+from traaviis.porcelain.run_options import name_option
 from traaviis.report.summary import figure
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
-from traaviis.substrates.exports import Exporter
 
 
 def eval_one(
@@ -36,7 +36,7 @@ def eval_one(
     """Return the episode's receipt, and the evaluation of one entry that keeps it."""
     store = harness.store
     found = find_task(store, task)
-    harness.sandbox.hide(filter(None, [found.origin, output]))
+    exporter = exporter_for(harness, output, found.origin)
     admitted, spec = AdmittedAgent(agent, harness.sandbox), load(store, found.id, TaskSpec)
     header = Header(
         label=found.name,
@@ -48,7 +48,6 @@ def eval_one(
     )
     with Run.begin(store, header, name) as run:
         slots = [Slot(found.id, found.name, 1)]
-        exporter = Exporter(store, Path(output)) if output else None
         evaluation = fill(harness, run, slots, admitted, exporter, Progress())
     [entry] = evaluation.index["episodes"]
     if entry["episode_id"] is None:
@@ -59,7 +58,7 @@ def eval_one(
 
 @click.command("eval-one", cls=AgentCommand)
 @click.argument("task")
-@click.option("--name", help="Keep the episode as evals/NAME.  [default: a new name]")
+@name_option
 @click.option("--output", metavar="DIR", help="Also export the episode into DIR.")
 @json_option
 @agent_options
@@ -81,8 +80,6 @@ def command(
     Example:
       trvs eval-one lab/fix-median --agent python3 agent.py
     """
-    if name is not None:
-        refs.require_label(name, "--name")
     with Store(create=os.path.exists(task)) as store, Harness(store, confinement, 1) as harness:
         receipt, evaluation = eval_one(harness, task, agent, name=name, output=output)
     [entry] = evaluation.index["episodes"]

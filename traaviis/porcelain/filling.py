@@ -1,19 +1,19 @@
 """Filling a run: the loop that `eval`, `eval-one`, `batch` and `rescore` share."""
 
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from traaviis.kernel import reward
-from traaviis.kernel.protocol import Task
 from traaviis.objects.canonical import Document
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Batch
 from traaviis.plumbing.episodes import Attempter, Episodes
 from traaviis.plumbing.harness import Harness
+from traaviis.plumbing.plan_run import reward_range
 from traaviis.plumbing.pools import Listener
 from traaviis.plumbing.runs import Record, Run, Slot
 from traaviis.porcelain.progress import Progress
-from traaviis.report.summary import Bounds, summarize
+from traaviis.report.summary import summarize
 from traaviis.substrates.agents import AdmittedAgent
 from traaviis.substrates.exports import Exporter
 
@@ -37,9 +37,14 @@ class Evaluation:
         return 2 if self.export_failure else int(totals["ok"] < totals["tasks"])
 
 
-def reward_range(objects: Objects, task_ids: Iterable[str]) -> Bounds:
-    ranges = [reward.bounds(Task.load(objects, task_id).reward) for task_id in task_ids]
-    return min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=1)
+def exporter_for(
+    harness: Harness, output: str | Path | Exporter | None, origin: Path | None = None
+) -> Exporter | None:
+    """Also hide the exports from agents, with the `origin` of the tasks: both hold answers."""
+    if not isinstance(output, Exporter):
+        output = Exporter(harness.store, Path(output)) if output else None
+    harness.sandbox.hide(filter(None, [origin, output.output if output else None]))
+    return output
 
 
 def fill(

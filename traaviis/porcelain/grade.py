@@ -12,7 +12,7 @@ from traaviis.adapters.lab import label
 from traaviis.adapters.swebench_files import Prediction, read_predictions
 from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.sessions import Kernel
-from traaviis.objects import ids, refs
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document, pretty
 from traaviis.objects.documents import REPOSITORY, Receipt, load
 from traaviis.objects.refusal import Refusal
@@ -21,14 +21,17 @@ from traaviis.plumbing.console import json_option, say
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
 from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.plumbing.plan_run import header_of, slots_of
 from traaviis.plumbing.runs import Run, Slot
-from traaviis.porcelain.evaluate import header_of, latest_like, report_evaluation, slots_of
-from traaviis.porcelain.filling import Evaluation, fill
+from traaviis.porcelain.filling import Evaluation, exporter_for, fill
+from traaviis.porcelain.printing import (
+    report_evaluation,
+)
 from traaviis.porcelain.progress import ConsoleProgress, Progress
-from traaviis.porcelain.report import write_output
+from traaviis.porcelain.run_options import name_option, output_option, resume_option
+from traaviis.report.output import write_output
 from traaviis.report.summary import counted
 from traaviis.sandbox.launch import Confinement
-from traaviis.substrates.exports import Exporter
 from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.runner import MAX_DIFF_BYTES, read_attempt
 from traaviis.substrates.repository.substrate import RepositorySubstrate
@@ -57,8 +60,7 @@ def grade(
     A task with no prediction is scored as unchanged, unless `only_submitted` leaves it out.
     """
     store = harness.store
-    if not isinstance(environment, Environment):
-        environment = open_environment(store, environment)
+    environment = open_environment(store, environment)
     substrate = harness.substrate(environment.manifest.substrate_profile)
     if not isinstance(substrate, RepositorySubstrate):
         cause = f"the tasks of {environment.name} are not {REPOSITORY}, so no diff answers them"
@@ -70,13 +72,11 @@ def grade(
     if absent := [slot.name for slot in slots if slot.name not in diffs]:
         warn(f"{_some(absent, 'task')} had no prediction, and will be scored as unchanged")
 
-    header = header_of(harness, environment, split, 1, None)
+    header = header_of(harness, environment, split)
     header.agent = _identity(given, diffs)
     if len(slots) < len(every):
         header.env_id = header.split = None
         header.task_ids, header.planned = sorted(slot.task_id for slot in slots), len(slots)
-    if name is None and resume:
-        name = latest_like(store, "evals/", header)
 
     def predicted(slot: Slot, kernel: Kernel, session: str, batch: Batch) -> Attempt:
         if not kernel.runnable(session):
@@ -85,8 +85,7 @@ def grade(
         fixture = substrate.fixtures.of(kernel.task(session))
         return _attempt(fixture, diffs.get(slot.name, b""), batch)
 
-    exporter = Exporter(store, Path(output)) if output else None
-    harness.sandbox.hide(filter(None, [environment.origin, exporter.output if exporter else None]))
+    exporter = exporter_for(harness, output, environment.origin)
     with Run.begin(store, header, name, resume=resume) as run:
         evaluation = fill(harness, run, slots, predicted, exporter, progress or Progress())
     evidence = _test_evidence(store, evaluation)
@@ -203,10 +202,10 @@ def _cut_short(detail: Document) -> bool:
 )
 @click.option("--split", default="all", show_default=True)
 @click.option("--only-submitted", is_flag=True, help="Leave out tasks that have no prediction.")
-@click.option("--name", help="Keep the evaluation as evals/NAME.  [default: a new name]")
-@click.option("--resume", is_flag=True, help="Go on with a grading that was stopped.")
+@name_option
+@resume_option
 @jobs_option
-@click.option("--output", metavar="DIR", help="Also export each episode, and evaluation.json.")
+@output_option
 @click.option("--summary", metavar="FILE", help="Also write SWE-bench's summary file.")
 @json_option
 @confinement_options
@@ -231,8 +230,6 @@ def command(
     Example:
       trvs grade lab --predictions predictions.jsonl --summary summary.json
     """
-    if name is not None:
-        refs.require_label(name, "--name")
     with store_for(environment) as store, Harness(store, confinement, jobs) as harness:
         evaluation = grade(
             harness,

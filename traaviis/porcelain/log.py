@@ -1,7 +1,6 @@
 """`log`: the evaluations and batches, newest first."""
 
 import itertools
-import time
 
 import click
 
@@ -10,8 +9,8 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.store import Store
 from traaviis.plumbing import runs
 from traaviis.plumbing.console import json_option, print_json, say, table
-from traaviis.plumbing.find_runs import Kept, evaluations_of
-from traaviis.report.summary import counted, figure
+from traaviis.plumbing.find_runs import Kept, describe_run
+from traaviis.porcelain.printing import result_of
 
 
 def log(store: Store, limit: int | None = 20) -> list[Document]:
@@ -23,48 +22,6 @@ def log(store: Store, limit: int | None = 20) -> list[Document]:
         if "/" not in kept.name or not refs.read(store, f"batches/{kept.name.partition('/')[0]}")
     )
     return [describe_run(store, kept) for kept in itertools.islice(own, limit)]
-
-
-def describe_run(store: Store, kept: Kept) -> Document:
-    header = kept.header
-    parts = () if header.finished else evaluations_of(store, kept).values()
-    done = sum(len(refs.notes(store, part.ref, runs.RECORD_NOTES)) for part in parts)
-    return {
-        "name": kept.name,
-        "ref": kept.ref,
-        "kind": "batch" if kept.is_batch else "evaluation",
-        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(header.started)),
-        "environment": header.label,
-        "env_id": header.env_id,
-        "split": header.split,
-        "agent": None if kept.is_batch else (header.agent or {}).get("command"),
-        "candidates": header.candidates,
-        "rescored_from": header.rescored_from,
-        "served": header.served,
-        "finished": header.finished,
-        "episodes": header.planned if header.finished else done,
-        "planned": header.planned,
-        "totals": header.totals if header.finished else None,
-        "summary": header.summary if header.finished else None,
-    }
-
-
-def result_of(run: Document) -> str:
-    if run["served"] and not run["finished"]:
-        return f"served, {run['episodes']} kept so far"
-    if not run["finished"]:
-        return f"unfinished, {run['episodes']} of {run['planned']} kept"
-    if run["kind"] == "batch":
-        places = run["summary"]["ranking"]
-        return "; ".join(f"{p['candidate_key']} {_mean(p['summary'])}" for p in places[:3])
-    totals = run["totals"]
-    counts = {"scored": totals["scored"], "episodes": totals["tasks"], "errors": totals["error"]}
-    return _mean({"mean": totals["reward_mean"], **counts})
-
-
-def _mean(summary: Document) -> str:
-    errors = counted(summary["errors"], "error")
-    return f"{figure(summary['mean'])} over {summary['scored']}/{summary['episodes']}, {errors}"
 
 
 @click.command("log")

@@ -4,10 +4,9 @@ import shutil
 import sys
 import time
 
-from traaviis.objects import ids
 from traaviis.plumbing.console import say
 from traaviis.plumbing.runs import Record
-from traaviis.report.summary import figure
+from traaviis.porcelain.printing import one_line
 
 # Past this many episodes only trouble gets a line of its own.
 _MAX_LINES = 200
@@ -64,13 +63,3 @@ class ConsoleProgress(Progress):
     def end(self) -> None:
         if self._on_terminal:
             sys.stderr.write("\r\x1b[K")
-
-
-def one_line(record: Record) -> str:
-    words = [figure(record.reward).rjust(5), ids.short(record.episode_id or ""), record.name]
-    words += [f"#{record.attempt}"] if record.attempt > 1 else []
-    words += [f"({record.ending})"] if record.ending not in (None, "finished") else []
-    words += (
-        [f"{record.status}: {record.error or ''}".rstrip(": ")] if record.status != "ok" else []
-    )
-    return "  ".join(filter(None, words)).replace("\n", " ")

@@ -1,13 +1,12 @@
 """`report`: an evaluation or a batch as one file, in HTML, CSV, Markdown or as predictions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
 import click
 
 from traaviis.adapters.swebench_files import prediction_line
-from traaviis.objects import files
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.refusal import Refusal
@@ -15,8 +14,9 @@ from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.explain import Explainer
-from traaviis.porcelain.filling import reward_range
+from traaviis.plumbing.plan_run import reward_range
 from traaviis.report.contents import Contents
+from traaviis.report.output import write_output
 from traaviis.report.summary import counted
 
 # Each ending's module, whose `render` yields the file's text.
@@ -58,20 +58,6 @@ def write_report(
         "attempts": contents.attempts,
         "finished": contents.kept.header.finished,
     }
-
-
-def write_output(output: Path, pieces: Iterable[str]) -> int:
-    """Write a file whole or not at all, and return its size."""
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with files.new_file(output) as file:
-            return sum(file.write(piece.encode()) for piece in pieces)
-    except OSError as failure:
-        raise Refusal(
-            "REPORT_NOT_WRITTEN",
-            f"cannot write {output}: {failure.strerror or failure}",
-            "check the path, its permissions and the free space",
-        ) from failure
 
 
 def _of_diffs(store: Store, name: str) -> find_runs.Kept:

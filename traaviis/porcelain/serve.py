@@ -10,7 +10,6 @@ from pathlib import Path
 
 import click
 
-from traaviis.objects import refs
 from traaviis.objects.refusal import extra_missing
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import say
@@ -18,9 +17,9 @@ from traaviis.plumbing.desk import Desk
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
 from traaviis.plumbing.options import confinement_options, jobs_option
+from traaviis.plumbing.plan_run import header_of, reward_range
 from traaviis.plumbing.runs import Run
-from traaviis.porcelain.evaluate import header_of
-from traaviis.porcelain.filling import reward_range
+from traaviis.porcelain.run_options import name_option
 from traaviis.report.summary import summarize
 from traaviis.sandbox.launch import Confinement
 
@@ -38,14 +37,10 @@ def serving(
     confinement: Confinement | None = None,
 ) -> Iterator[Desk]:
     """Admit an environment, and yield the desk that keeps its episodes as `evals/NAME`."""
-    opened = (
-        environment
-        if isinstance(environment, Environment)
-        else open_environment(store, environment)
-    )
+    opened = open_environment(store, environment)
     with Harness(store, confinement, max_sessions) as harness:
         harness.sandbox.hide(filter(None, [opened.origin]))
-        header = header_of(harness, opened, split, 1, None)
+        header = header_of(harness, opened, split)
         header.served = True
         with Run.begin(store, header, name) as run:
             scorers = jobs or len(os.sched_getaffinity(0))
@@ -88,7 +83,7 @@ def serving(
 @click.option("--host", default="127.0.0.1", show_default=True, help="Others need TRVS_API_KEY.")
 @click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one.  [default: 8080]")
 @click.option("--public-name", "names", multiple=True, help="Another host name that clients use.")
-@click.option("--name", help="Keep the episodes as evals/NAME.  [default: a new name]")
+@name_option
 @click.option("--max-sessions", type=click.IntRange(1, 4096), default=256, show_default=True)
 @click.option("--idle-timeout", type=click.FloatRange(0.1), default=900, show_default=True)
 @jobs_option
@@ -119,8 +114,6 @@ def command(
     """
     if ors + mcp + jsonl != 1:
         raise click.UsageError("give one of --ors, --mcp and --jsonl")
-    if name is not None:
-        refs.require_label(name, "--name")
     on_http = ors or (mcp and (http or port is not None))
     try:
         from traaviis.adapters import jsonl as lines

@@ -18,13 +18,15 @@ from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.console import json_option, print_json, printable, say, table, write
 from traaviis.plumbing.explain import Explainer, Explanation, play_back
-from traaviis.plumbing.find_runs import Kept
+from traaviis.plumbing.find_runs import Kept, describe_run
 from traaviis.plumbing.find_task import task_name
 from traaviis.plumbing.open_environment import describe, is_package, open_environment
 from traaviis.plumbing.rev_parse import rev_parse
-from traaviis.porcelain.batch import print_ranking
-from traaviis.porcelain.log import describe_run, result_of
-from traaviis.porcelain.progress import one_line
+from traaviis.porcelain.printing import (
+    one_line,
+    print_ranking,
+    result_of,
+)
 from traaviis.porcelain.show_map import describe_file, describe_map, print_map, print_rewards
 from traaviis.report.summary import figure, sentences
 from traaviis.substrates import exports

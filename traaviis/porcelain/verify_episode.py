@@ -1,6 +1,6 @@
 """`verify-episode`: replay episodes with no agent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,14 +8,11 @@ import click
 
 from traaviis.kernel.replay import Replay
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.plumbing.console import json_option, print_json
 from traaviis.plumbing.options import confinement_options, jobs_option
-from traaviis.plumbing.replay import sources
-from traaviis.report.summary import figure
+from traaviis.plumbing.replay import EXIT_CODES, overall, sources
+from traaviis.porcelain.printing import print_replay
 from traaviis.sandbox.launch import Confinement
-
-EXIT_CODES = {"closed": 0, "mismatch": 1, "unavailable": 2}
-_COLORS = {"closed": "green", "mismatch": "red", "unavailable": "yellow"}
 
 
 def verify_episodes(
@@ -27,19 +24,6 @@ def verify_episodes(
     """Replay episodes, each an id in the store or an exported folder, which needs no store."""
     with sources(store, confinement, jobs) as found:
         return found.replay_all(episodes)
-
-
-def overall(outcomes: Iterable[str]) -> str:
-    """A mismatch is a verdict, whatever else could not be judged."""
-    seen = set(outcomes)
-    return next((worst for worst in ("mismatch", "unavailable") if worst in seen), "closed")
-
-
-def print_replay(name: str, replay: Replay) -> None:
-    reward = f"  reward {figure(replay.reward)}" if replay.outcome == "closed" else ""
-    say(f"{replay.outcome}  {replay.episode_id or name}{reward}", color=_COLORS[replay.outcome])
-    for reason in replay.reasons:
-        say(f"  {reason}", err=replay.outcome == "unavailable")
 
 
 @click.command("verify-episode")

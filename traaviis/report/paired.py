@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from traaviis.objects.canonical import Document
-from traaviis.report.summary import Bounds, by_task, mean
+from traaviis.report.summary import Bounds, by_task, counted, mean
 
 _DIGITS = 12
 _TAIL = 0.025
@@ -97,3 +97,12 @@ def verdict(paired: Document, left: str, right: str) -> str:
     if paired["p_value"] >= 2 * _TAIL:
         return "these tasks do not show that either is better"
     return f"{right if paired['mean_difference'] > 0 else left} is better on these tasks"
+
+
+def paired_sentence(paired: Document) -> str:
+    low, high = paired["interval"]
+    test = "exact sign test" if paired["test"] == "exact_sign" else "paired t-test"
+    return (
+        f"mean difference {paired['mean_difference']:+.3f} over {counted(paired['tasks'], 'task')} "
+        f"(95% interval {low:+.3f} to {high:+.3f}), p = {paired['p_value']:.3g} by {test}"
+    )

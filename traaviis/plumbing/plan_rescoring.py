@@ -1,0 +1,160 @@
+"""From kept work, and another reward or corrected tasks, to the run that scores it again."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from traaviis.kernel.protocol import Attempt, Notes
+from traaviis.kernel.sessions import Kernel
+from traaviis.objects.documents import Manifest, Receipt, TaskSpec, load
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch, Store
+from traaviis.plumbing import find_runs, runs
+from traaviis.plumbing.explain import Explainer
+from traaviis.plumbing.find_task import task_name
+from traaviis.plumbing.open_environment import Environment, open_environment
+from traaviis.plumbing.rev_parse import rev_parse
+from traaviis.plumbing.runs import Header, Record, Slot
+from traaviis.substrates import packages
+from traaviis.substrates.exports import Importer
+from traaviis.substrates.tasks import read_reward_file
+
+
+@dataclass(frozen=True)
+class Rescoring:
+    header: Header
+    # The earlier records, by the new task and the attempt.
+    earlier: Mapping[tuple[str, int], Record]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [_slot(task_id, record) for (task_id, _), record in sorted(self.earlier.items())]
+
+    def attempt(self, slot: Slot, kernel: Kernel, session: str, batch: Batch) -> Attempt:
+        record = self.earlier[slot.task_id, slot.attempt]
+        return _attempt(batch.store, slot, record, kernel.runnable(session))
+
+
+def plan_rescoring(
+    store: Store, source: str | Path, *, reward: str | Path | None, environment: str | Path | None
+) -> Rescoring:
+    """Store the tasks that an evaluation, or an episode, is to be scored against."""
+    header, records = _source(store, source)
+    tasks = {record.task_id: record.task_id for record in records}
+    with store.batch() as batch:
+        if environment:
+            corrected = open_environment(store, environment)
+            tasks = _counterparts(store, records, corrected)
+            _move_to(header, corrected, tasks)
+        if reward:
+            _rebind(batch, header, tasks, Path(reward))
+    if header.env_id is None:
+        header.task_ids = sorted(tasks.values())
+    return Rescoring(header, {(tasks[each.task_id], each.attempt): each for each in records})
+
+
+def _source(store: Store, source: str | Path) -> tuple[Header, list[Record]]:
+    if not os.path.isdir(source) and find_runs.find_run(store, str(source)):
+        kept = find_runs.require_evaluation(store, str(source))
+        kept.header.rescored_from = kept.name
+        return kept.header, runs.read_records(store, kept.ref)
+    if os.path.isdir(source):
+        episode_id = Importer(store).read(Path(source))
+    else:
+        episode_id = rev_parse(store, str(source), "episode")
+    receipt = load(store, episode_id, Receipt)
+    record = Explainer(store).record_of(episode_id)[1] or Record(
+        task_id=receipt.task_id,
+        name=task_name(store, receipt.task_id),
+        attempt=1,
+        episode_id=episode_id,
+    )
+    record.attempt = 1
+    return Header(
+        label=record.name,
+        substrate_profile=receipt.substrate_profile,
+        subject=receipt.subject,
+        rescored_from=episode_id,
+    ), [record]
+
+
+def _counterparts(store: Store, records: list[Record], corrected: Environment) -> dict[str, str]:
+    """Return, for each old task, the task of the same name that asks the same of an agent."""
+    names = corrected.task_names()
+    by_name, found = {name: task for task, name in names.items()}, {}
+    for old_id, name in {record.task_id: record.name for record in records}.items():
+        new_id = old_id if old_id in names else by_name.get(name)
+        if new_id is None:
+            raise Refusal(
+                "TASK_MISMATCH", f"{corrected.name} has no task {name!r}", "keep the tasks' names"
+            )
+        old, new = (load(store, task, TaskSpec) for task in (old_id, new_id))
+        if _as_seen(old) != _as_seen(new):
+            raise Refusal(
+                "TASK_MISMATCH",
+                f"the subject or the objective of {name!r} has changed, and no agent has seen that",
+                "run `trvs eval` again; rescoring is for rewards and tests",
+            )
+        found[old_id] = new_id
+    return found
+
+
+def _as_seen(spec: TaskSpec) -> object:
+    """Return the parts of a task that its agent saw."""
+    start = spec.world and (spec.world.numeric_faults, spec.world.max_epochs)
+    return spec.subject, spec.instructions, start
+
+
+def _move_to(header: Header, corrected: Environment, tasks: Mapping[str, str]) -> None:
+    """The new evaluation is of the corrected environment if it covers a whole split of it."""
+    covered = sorted(tasks.values())
+    splits = [name for name, members in corrected.splits.items() if members == covered]
+    header.label = corrected.name if splits else header.label
+    header.split = header.split if header.split in splits else next(iter(splits), None)
+    header.env_id = corrected.id if splits else None
+    header.task_ids = []
+
+
+def _rebind(batch: Batch, header: Header, tasks: dict[str, str], reward: Path) -> None:
+    """Bind the tasks, and all others of their environment, to another reward."""
+    binding = read_reward_file(reward, header.substrate_profile, batch)
+    manifest = load(batch, header.env_id, Manifest) if header.env_id else None
+    if manifest and not all(batch.has(member.task_id) for member in manifest.tasks):
+        # Results travel without the other splits, so the whole environment cannot be derived.
+        manifest = header.env_id = header.split = None
+    every = [member.task_id for member in manifest.tasks] if manifest else tasks.values()
+    moved = {task: batch.put_document("task", batch.document(task) | binding) for task in every}
+    if len(set(moved.values())) < len(moved):
+        raise Refusal(
+            "TASK_DUPLICATE",
+            "two tasks differ only in their rewards, and would become one",
+            "give the rewards in env.toml, pack it, and rescore with --env",
+        )
+    tasks.update({old: moved[new] for old, new in tasks.items()})
+    if manifest:
+        specs = {task: load(batch, task, TaskSpec) for task in moved.values()}
+        splits = {name: [moved[task] for task in each] for name, each in manifest.splits.items()}
+        header.env_id = batch.put_document("env", packages.manifest(specs, splits))
+
+
+def _slot(task_id: str, record: Record) -> Slot:
+    lineage = [*(record.rescored_from or {}).get("task_ids", ()), record.task_id]
+    origin = {"episode_id": record.episode_id, "task_ids": lineage}
+    return Slot(task_id, record.name, record.attempt, origin)
+
+
+def _attempt(store: Store, slot: Slot, record: Record, runnable: bool) -> Attempt:
+    receipt = load(store, record.episode_id, Receipt) if record.episode_id else None
+    if receipt is None or receipt.trace_id is None:
+        if not runnable:
+            return Attempt(task_id=slot.task_id)
+        raise Refusal("EPISODE_UNAVAILABLE", "no agent ran for it", "evaluate this task again")
+    own = {name: blob for name, blob in record.files.items() if name.startswith("agent/")}
+    return Attempt(
+        task_id=slot.task_id,
+        trace_id=receipt.trace_id,
+        outputs=receipt.outputs,
+        execution_facts=receipt.execution_facts or {},
+        notes=Notes(own, record.seconds, record.usage),
+    )

@@ -1,0 +1,25 @@
+"""The options of the commands that keep a run."""
+
+import click
+
+from traaviis.objects import refs
+from traaviis.plumbing.runs import RERUNS
+
+
+def _label(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    return name if name is None else refs.require_label(name, "--name")
+
+
+name_option = click.option(
+    "--name", callback=_label, help="Keep the result as evals/NAME.  [default: a new name]"
+)
+resume_option = click.option("--resume", is_flag=True, help="Go on with a run that was stopped.")
+rerun_option = click.option(
+    "--rerun",
+    multiple=True,
+    type=click.Choice(list(RERUNS)),
+    help="Resume, and run these kept attempts again too.",
+)
+output_option = click.option(
+    "--output", metavar="DIR", help="Also export each episode, and evaluation.json."
+)
