@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import ANSWER, FIX, FIXED, sh
+from support import ANSWER, BROKEN, FIX, FIXED, sh
 
 import traaviis
 from traaviis import Agent, Harness
@@ -137,3 +137,11 @@ def test_other_pytest_releases_and_parallel_runs_give_the_same_outcomes(bench, p
     receipt = bench.packed().episode(FIX)
     assert bench.evidence(receipt)["patched"][0]["tests"] == {ADD: "passed", ZERO: "passed"}
     assert receipt["reward"] == 1
+
+
+def test_a_forgotten_requirement_is_named_and_warned_of_once(bench):
+    bench.pytest_lab({"repo/calc.py": f"import left_out\n{BROKEN}"}).pack()
+    done = bench.run("eval", "lab", "--repeat", 2, *sh(FIX))
+    assert done.err.count("tests cannot import `left_out`") == 1
+    receipt = bench.object(done.json["episodes"][0]["episode_id"])
+    assert "no module named left_out" in bench.evidence(receipt)["reason"]

@@ -145,6 +145,14 @@ class Sandbox:
         """Refuse unless a trivial program starts, so that the machine's fault is nobody's score."""
         self._probe(None)
 
+    def require_confined(self, what: str) -> None:
+        if self.confinement.trusted_local:
+            raise Refusal(
+                "SANDBOX_UNAVAILABLE",
+                f"a task with {what} relies on the sandbox's fixed paths",
+                "run without --trusted-local",
+            )
+
     def require_uncancelled(self) -> None:
         if self._cancelled:
             raise Cancelled

@@ -137,7 +137,10 @@ def _unmet(command: Command, before: Observation, after: Observation) -> Miss | 
         for module in before.uncollected:
             if module in after.uncollected or not _gained_tests(module, uncovered):
                 unmet[module] = "uncollected"
-    return Miss("required tests did not pass", unmet) if unmet else None
+    reason = "required tests did not pass"
+    if lacking := sorted({*before.missing_modules} & {*after.missing_modules}):
+        reason += f": no module named {', '.join(lacking[:5])}, before the change or after it"
+    return Miss(reason, unmet) if unmet else None
 
 
 def _gained_tests(module: str, uncovered: Collection[str]) -> bool:

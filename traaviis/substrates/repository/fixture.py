@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
+from itertools import chain
 
 from blake3 import blake3
 from msgspec import to_builtins
@@ -11,7 +11,7 @@ from msgspec import to_builtins
 from traaviis.kernel.protocol import Task
 from traaviis.objects import ids, paths
 from traaviis.objects.canonical import canonical
-from traaviis.objects.documents import Change, TreeReference, convert, load
+from traaviis.objects.documents import TreeReference, convert, load
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects, Store
@@ -22,7 +22,8 @@ from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import Toolchain
 from traaviis.sandbox.workspace import Checkout, Workspace
 from traaviis.substrates.repository import changes, setup
-from traaviis.substrates.repository.changes import IgnoreRules, misfit
+from traaviis.substrates.repository.builder import Builder
+from traaviis.substrates.repository.changes import IgnoreRules
 from traaviis.substrates.repository.plan import Plan, read_plan
 from traaviis.substrates.repository.protection import Protection
 from traaviis.substrates.secrets import Secrets
@@ -123,7 +124,9 @@ class Fixture:
         """Return what the task's `setup` leaves, running it unless that is cached."""
         if not self.task.spec.setup:
             return None
-        return self._built.get(None, self._set_up, setup.Built.is_present)
+        return self._built.get(
+            None, lambda: self._builder.build(self.store), setup.Built.is_present
+        )
 
     @property
     def start(self) -> Snapshot:
@@ -131,28 +134,11 @@ class Fixture:
         return built.tree if (built := self.built) else self.tree
 
     def rebuilt(self, change: Changes, batch: Batch) -> Changes:
-        """Return a change with all that setup builds from it, so that no test sees a stale build.
-
-        A build that fails leaves no product at all. What a build installs is thrown away.
-        """
-        built, spec = self.built, self.task.spec
-        if built is None or not setup.is_outdated_by(change, spec.setup, self.tree, built.tree):
+        """Return a change with all that setup builds from it, so no test sees a stale build."""
+        if (built := self.built) is None:
             return change
-        products: dict[str, Change | None] = dict.fromkeys(
-            path for path in built.tree.paths if path not in self.tree
-        )
-        with self._bare_workspace() as workspace, self.sandbox.folder(on_disk=True) as folder:
-            workspace.lay(batch, *self.tree.edits(change))
-            layer = folder / "toolchain"
-            if not setup.run_steps(self.sandbox, spec, self._locked_toolchain, workspace, layer):
-                for path, mode in setup.left_behind(workspace, self.tree):
-                    products[path] = setup.stored(batch, workspace, path, mode) if mode else None
+        fresh = self._builder.rebuild(built.tree, change, batch)
         # The candidate's build could write anything, so it counts as part of its change.
-        fresh = {path: new for path, new in products.items() if new != built.tree.entry(path)}
-        if misfit(batch, built.tree, fresh):
-            fresh = {
-                path: None for path in products if path in built.tree and path not in self.tree
-            }
         return {**change, **(self.protection.divide(batch, fresh)[0] if self.protection else fresh)}
 
     def preferring_the_workspace(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -178,26 +164,15 @@ class Fixture:
         installed = packages.path.glob("lib/*/site-packages/*") if packages else ()
         return {place.name.partition(".")[0] for place in installed} - _NOBODYS_MODULES
 
-    def _bare_workspace(self) -> AbstractContextManager[Workspace]:
-        # A copy, since builds rename folders, which an overlay refuses.
-        checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree, False)
-        return self.sandbox.workspace(checkout, as_copy=True)
+    @property
+    def _builder(self) -> Builder:
+        subject = self.snapshot_id, self.tree
+        checkout = partial(self._shared.checkout, self.store, *subject, False)
+        return Builder(self.sandbox, self.task.spec, *subject, self._locked_toolchain, checkout)
 
-    def _set_up(self) -> setup.Built:
-        spec, toolchain = self.task.spec, self._locked_toolchain
-        if self.sandbox.confinement.trusted_local:
-            raise needs_sandbox("`setup`")
-
-        def build(folder: Path) -> None:
-            with self._bare_workspace() as workspace:
-                layer = folder / "toolchain"
-                if failure := setup.run_steps(self.sandbox, spec, toolchain, workspace, layer):
-                    raise setup.setup_failed(failure)
-                setup.keep(folder, workspace, self.tree)
-
-        key = [self.snapshot_id, spec.setup, spec.agent_run_policy.environment, spec.lock]
-        key += [toolchain.resolved, [mount.source for mount in toolchain.mounts]]
-        return setup.Built(self.store, self.sandbox.cache.entry("setup", key, build))
+    @cached_property
+    def has_python(self) -> bool:
+        return any(path.endswith(".py") for path in chain(self.tree.files, self.imposed.files))
 
     @cached_property
     def baseline_key(self) -> bytes:
@@ -225,11 +200,3 @@ class Fixture:
             return None
         protected, modules = self.task.spec.protected, self._installed_modules
         return Protection(self.tree, self.imposed, self.plan, protected, modules)
-
-
-def needs_sandbox(what: str) -> Refusal:
-    return Refusal(
-        "SANDBOX_UNAVAILABLE",
-        f"a task with {what} relies on the sandbox's fixed paths",
-        "run without --trusted-local",
-    )

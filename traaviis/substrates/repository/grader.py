@@ -17,7 +17,7 @@ from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import LaunchFailed, Mount
 from traaviis.substrates.problems import Problem, Solution
 from traaviis.substrates.repository.checking import as_change
-from traaviis.substrates.repository.fixture import Fixture, Fixtures, needs_sandbox
+from traaviis.substrates.repository.fixture import Fixture, Fixtures
 from traaviis.substrates.repository.observations import MAX_LOG_BYTES, runner_missing
 from traaviis.substrates.repository.runner import agent_setting
 from traaviis.substrates.repository.submission import RepositorySubmission
@@ -80,8 +80,7 @@ def grade(fixture: Fixture, change: Changes, batch: Batch) -> Grade:
     """Run the script over a change. Its reward folder is new, so no agent wrote there."""
     grader, sandbox = fixture.task.spec.grader, fixture.sandbox
     assert grader is not None
-    if sandbox.confinement.trusted_local:
-        raise needs_sandbox("a `grader`")
+    sandbox.require_confined("a `grader`")
     script = paths.normalize(grader.script, fixture.task.id)
     with sandbox.folder() as tests, sandbox.folder() as logs, fixture.workspace() as workspace:
         trees.write_tree(fixture.store, fixture.imposed, tests)

@@ -13,16 +13,17 @@ from traaviis.objects import files
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
-from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Mount, Outcome
+from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Outcome
 from traaviis.sandbox.supervise import memory_file
 from traaviis.sandbox.workspace import Workspace
+from traaviis.substrates.repository import bytecode
+from traaviis.substrates.repository.bytecode import PROBES
 from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.plan import SCRIPTS, Command, Plan
 
 MAX_REPORT_BYTES = 64 << 20
 MAX_LOG_BYTES = 256 << 10
 
-_PROBES = Mount(str(Path(__file__).with_name("probes")), "/run/trvs/probes")
 _SIGNATURE_BYTES = 64
 
 
@@ -36,6 +37,8 @@ class Observation(msgspec.Struct, omit_defaults=True):
     # The first line of a test's docstring, which unittest prints in place of its id.
     titles: dict[str, str] = {}
     uncollected: list[str] = []
+    # The top-level modules for want of which those could not be imported.
+    missing_modules: list[str] = []
     tripwire: str | None = None
     # Parts of the runner that were replaced, each with the tree's file that did it, if known.
     replaced: dict[str, str | None] = {}
@@ -50,10 +53,12 @@ def run_plan(
         batch.put(target)
     hidden = {path: imposed.entry(path) for path in imposed.paths}
     laid = {**fixture.rebuilt(change, batch), **hidden}
+    laid = {**bytecode.outdated(fixture.start, laid), **laid}
 
     def run_all(as_copy: bool) -> Iterator[tuple[Command, Observation, bytes]]:
         with fixture.workspace(as_copy=as_copy) as workspace:
             workspace.lay(batch, *fixture.start.edits(laid))
+            bytecode.lend(fixture, workspace, laid)
             for command in plan.commands:
                 try:
                     observation, log = _run(fixture, plan, command, workspace)
@@ -62,6 +67,8 @@ def run_plan(
                 yield command, observation, log
                 if observation.exit_code is None:
                     return
+            if not change and bytecode.is_wanted(fixture):
+                bytecode.keep(fixture, workspace)
 
     results = list(run_all(as_copy=False))
     if any(fixture.sandbox.was_tripped_by_overlay(log) for _, _, log in results):
@@ -91,9 +98,9 @@ def _run(
             descriptors.append(memory_file(key))
             stack.callback(os.close, descriptors[0])
             environment["TRVS_REPORT_FD"] = str(descriptors[0])
-            searched = [environment.get("PYTHONPATH"), _PROBES.target]
+            searched = [environment.get("PYTHONPATH"), PROBES.target]
             environment["PYTHONPATH"] = ":".join(filter(None, searched))
-            arguments, mounts = _probed(command), [*mounts, _PROBES]
+            arguments, mounts = _probed(command), [*mounts, PROBES]
         outcome = fixture.sandbox.run(
             Launch(
                 [*toolchain.commands.get(command.tool, [command.tool]), *arguments],
@@ -122,7 +129,7 @@ def _run(
 
 
 def _probed(command: Command) -> list[str]:
-    probe = f"{_PROBES.target}/_trvs_{command.runner}.py"
+    probe = f"{PROBES.target}/_trvs_{command.runner}.py"
     if command.runner in SCRIPTS.values():
         return [*command.args[: command.script_at], probe, *command.args[command.script_at :]]
     at = command.module_at(command.runner)

@@ -52,20 +52,24 @@ class Command(Struct, dict=True):
         return "exit_code" if at is None else SCRIPTS[str(self.in_tree(self.args[at]))]
 
     @property
+    def is_python(self) -> bool:
+        return _PYTHON.fullmatch(self.tool) is not None
+
+    @property
     def is_probed(self) -> bool:
         return self.runner not in ("junit", "exit_code")
 
     @property
     def script_at(self) -> int | None:
         """Return where one of the `SCRIPTS` stands in the arguments of a Python command."""
-        for at, word in enumerate(self.args if _PYTHON.fullmatch(self.tool) else ()):
+        for at, word in enumerate(self.args if self.is_python else ()):
             if not word.startswith("-") and self.args[at - 1 : at] not in (["-W"], ["-X"]):
                 return at if self.in_tree(word) in SCRIPTS else None
         return None
 
     def module_at(self, module: str) -> int | None:
         """Return where `-m MODULE` stands in the arguments of a Python command."""
-        if not (_PYTHON.fullmatch(self.tool) or self.tool == "coverage"):
+        if not (self.is_python or self.tool == "coverage"):
             return None
         pairs = list(zip(self.args, self.args[1:], strict=False))
         return pairs.index(("-m", module)) if ("-m", module) in pairs else None

@@ -1,6 +1,8 @@
 """The `tests` verifier: a baseline judged once, then the same plan over the change."""
 
+import warnings
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -9,6 +11,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.once import Once
 from traaviis.objects.store import Batch
+from traaviis.substrates.repository import bytecode
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
 from traaviis.substrates.repository.fixture import Fixture, Fixtures
 from traaviis.substrates.repository.observations import Observation, run_plan, runner_missing
@@ -16,6 +19,10 @@ from traaviis.substrates.repository.plan import Command, Plan
 from traaviis.substrates.repository.submission import RepositorySubmission
 
 _MAX_NAMED = 3
+
+
+class ModuleMissing(UserWarning):
+    """Tests import a module that is either a forgotten requirement or the agent's to write."""
 
 
 @dataclass
@@ -60,6 +67,7 @@ class TestsVerifier:
         self._fixtures = fixtures
         self._trust_cache = trust_cache
         self._baselines: Once[_Phase] = Once(keep=256)
+        self._warned: Once[None] = Once()
 
     def applies(self, task: Task) -> bool:
         return task.spec.substrate_profile == REPOSITORY and task.spec.test_plan is not None
@@ -70,6 +78,8 @@ class TestsVerifier:
             return Verdict("error", {"reason": fixture.plan_fault})
         baseline = self._baseline(fixture, fixture.plan)
         if baseline.miss is None:
+            if self._trust_cache:
+                self._warn_of_missing_modules(baseline)
             return None
         return Verdict("error", {"baseline": baseline.records, **baseline.failure()}, baseline.logs)
 
@@ -93,13 +103,22 @@ class TestsVerifier:
             return Verdict("fail", detail | patched.failure(), patched.logs)
         return Verdict("pass", detail, patched.logs)
 
+    def _warn_of_missing_modules(self, baseline: _Phase) -> None:
+        for module in (name for seen in baseline.seen for name in seen.missing_modules):
+            warning = ModuleMissing(
+                f"before any change, tests cannot import `{module}`; unless the agent is to write "
+                "it, every agent will fail: add it to `requirements`, and run `trvs check`"
+            )
+            self._warned.get(module, partial(warnings.warn, warning, stacklevel=1))
+
     def _baseline(self, fixture: Fixture, plan: Plan) -> _Phase:
         key = fixture.baseline_key + self.version.encode()
         return self._baselines.get(key, lambda: self._judge_baseline(fixture, plan, key))
 
     def _judge_baseline(self, fixture: Fixture, plan: Plan, key: bytes) -> _Phase:
         store, phase = fixture.store, _Phase("baseline")
-        if self._trust_cache and (remembered := store.recall(key)):
+        remembered = store.recall(key) if self._trust_cache else None
+        if remembered and not bytecode.is_wanted(fixture):
             observations = msgspec.msgpack.decode(remembered, type=list[Observation])
             for command, seen in zip(plan.commands, observations, strict=True):
                 phase.add(command, seen, b"", None)

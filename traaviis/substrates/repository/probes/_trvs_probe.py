@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import runpy
 import sys
 import unittest
@@ -22,6 +23,7 @@ class Report:
         self.tests: dict[str, str] = {}
         self.titles: dict[str, str] = {}
         self.uncollected: set[str] = set()
+        self.missing_modules: set[str] = set()
         self.tripwire: str | None = None
         self._process = os.getpid()
         # A worker of a parallel run has no channel: its controller reports for it.
@@ -36,6 +38,10 @@ class Report:
     def record(self, test: str, outcome: str) -> None:
         self.tests[test] = max(self.tests.get(test, outcome), outcome, key=_SEVERITY.index)
 
+    def not_collected(self, name: str, why: object) -> None:
+        self.uncollected.add(name)
+        self.missing_modules.update(re.findall(r"No module named '(\w+)'", str(why)))
+
     def send(self, hooks: dict[str, Any]) -> None:
         if self._channel < 0 or os.getpid() != self._process:
             return
@@ -49,6 +55,7 @@ class Report:
                 "tests": self.tests,
                 "titles": self.titles,
                 "uncollected": sorted(self.uncollected),
+                "missing_modules": sorted(self.missing_modules),
                 "tripwire": self.tripwire,
                 "replaced": {name: _origin(code) for name, code in {**replaced, **hooks}.items()},
             }
@@ -64,8 +71,8 @@ def run_script(report: Report, option: str, hooks: Callable[[], dict[str, Any]])
     sys.path[:1] = [os.path.dirname(script), os.path.dirname(os.path.dirname(script))]
     try:
         runpy.run_path(script, run_name="__main__")
-    except Exception:
-        report.uncollected.add("(all)")
+    except Exception as error:
+        report.not_collected("(all)", error)
         raise
     finally:
         report.send(hooks())

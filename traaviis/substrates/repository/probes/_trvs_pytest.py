@@ -57,7 +57,7 @@ class _Probe:
         self.config = early_config
         raised = (yield).excinfo
         if raised and raised[0].__name__ == "ConftestImportFailure":
-            self.report.uncollected.add("conftest.py")
+            self.report.not_collected("conftest.py", raised[1])
             self.report.send({})
 
     @pytest.hookimpl(tryfirst=True)
@@ -69,7 +69,7 @@ class _Probe:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self.report.uncollected.add(self._name(report))
+            self.report.not_collected(self._name(report), report.longrepr)
         elif report.skipped:
             self.report.record(self._name(report), "skipped")
 

@@ -38,13 +38,12 @@ def recording(base: Any, report: Report) -> Any:
                 ("xfailed", self.expectedFailures),
             ]
             for outcome, tests in endings:
-                for test, _ in tests:
+                for test, why in tests:
                     # A module that did not import, or a class whose set-up raised, is no test.
                     kind = type(test).__name__
                     if outcome == "failed" and kind in ("_FailedTest", "_ErrorHolder"):
-                        report.uncollected.add(
-                            test.id().replace("unittest.loader._FailedTest.", "")
-                        )
+                        name = test.id().replace("unittest.loader._FailedTest.", "")
+                        report.not_collected(name, why)
                     else:
                         report.record(getattr(test, "test_case", test).id(), outcome)
 
@@ -65,9 +64,9 @@ def main() -> None:
     argv = ["python -m unittest", *sys.argv[1:]]
     try:
         program = unittest.main(module=None, argv=argv, testRunner=Runner, exit=False)
-    except Exception:
+    except Exception as error:
         # A module that is named outright, and raises on import, ends the whole run.
-        report.uncollected.add("(all)")
+        report.not_collected("(all)", error)
         report.send({})
         raise
     report.tripwire = "failed" if unittest_can_fail() else "passed"

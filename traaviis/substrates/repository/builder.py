@@ -1,0 +1,65 @@
+"""When a task's `setup` runs: once on the subject, and again on a change that outdates it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from traaviis.objects.documents import Change, TaskSpec
+from traaviis.objects.store import Batch, Objects
+from traaviis.objects.trees import Changes, Snapshot
+from traaviis.sandbox.sandbox import Sandbox
+from traaviis.sandbox.toolchains import Toolchain
+from traaviis.sandbox.workspace import Checkout, Workspace
+from traaviis.substrates.repository import setup
+from traaviis.substrates.repository.changes import misfit
+
+
+@dataclass(frozen=True)
+class Builder:
+    sandbox: Sandbox
+    spec: TaskSpec
+    snapshot_id: str
+    tree: Snapshot
+    toolchain: Toolchain
+    checkout: Callable[[], Checkout]
+
+    def build(self, store: Objects) -> setup.Built:
+        """Return what `setup` leaves on the subject, running it unless that is cached."""
+        spec, toolchain = self.spec, self.toolchain
+        self.sandbox.require_confined("`setup`")
+
+        def fill(folder: Path) -> None:
+            with self._workspace() as workspace:
+                if failure := self._run(workspace, folder):
+                    raise setup.setup_failed(failure)
+                setup.keep(folder, workspace, self.tree)
+
+        key = [self.snapshot_id, spec.setup, spec.agent_run_policy.environment, spec.lock]
+        key += [toolchain.resolved, [mount.source for mount in toolchain.mounts]]
+        return setup.Built(store, self.sandbox.cache.entry("setup", key, fill))
+
+    def rebuild(self, built: Snapshot, change: Changes, batch: Batch) -> Changes:
+        """Return how the products of a changed subject differ from those in `built`.
+
+        A build that fails leaves no product at all. What a build installs is thrown away.
+        """
+        if not setup.is_outdated_by(change, self.spec.setup, self.tree, built):
+            return {}
+        none_left = dict.fromkeys(path for path in built.paths if path not in self.tree)
+        products: dict[str, Change | None] = dict(none_left)
+        with self._workspace() as workspace, self.sandbox.folder(on_disk=True) as folder:
+            workspace.lay(batch, *self.tree.edits(change))
+            if not self._run(workspace, folder):
+                for path, mode in setup.left_behind(workspace, self.tree):
+                    products[path] = setup.stored(batch, workspace, path, mode) if mode else None
+        fresh = {path: new for path, new in products.items() if new != built.entry(path)}
+        return none_left if misfit(batch, built, fresh) else fresh
+
+    def _workspace(self) -> AbstractContextManager[Workspace]:
+        # A copy, since builds rename folders, which an overlay refuses.
+        return self.sandbox.workspace(self.checkout(), as_copy=True)
+
+    def _run(self, workspace: Workspace, folder: Path) -> str | None:
+        layer = folder / "toolchain"
+        return setup.run_steps(self.sandbox, self.spec, self.toolchain, workspace, layer)

@@ -1,0 +1,145 @@
+"""The bytecode that a run of the unchanged subject left, lent to later runs of its tests.
+
+Each run gets its own copies, and only for sources whose bytes are the same. No agent gets any.
+"""
+
+import json
+import os
+import re
+import stat
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from traaviis.objects import paths, trees
+from traaviis.objects.documents import Change
+from traaviis.objects.trees import Changes, Snapshot
+from traaviis.sandbox.launch import Launch, LaunchFailed, Mount
+from traaviis.sandbox.supervise import memory_file
+from traaviis.sandbox.workspace import Workspace
+from traaviis.substrates.repository.fixture import EMPTY_BLOB, Fixture
+
+PROBES = Mount(str(Path(__file__).with_name("probes")), "/run/trvs/probes")
+
+_KIND = "bytecode"
+_MAX_BYTES = 256 << 20
+_TIMEOUT = 300
+_CACHED = re.compile(r"(?P<folder>(.*/)?)__pycache__/(?P<module>[^/.]+)\.(?P<tag>[^/]+)\.pyc")
+_CHECKED_BY_TIME = bytes(4)
+
+
+class _Compiled(NamedTuple):
+    source: str
+    blob: str
+    data: bytes
+
+
+class _Lost(Exception):
+    """There is no sound cache entry, and only a run of the unchanged subject can make one."""
+
+
+def is_wanted(fixture: Fixture) -> bool:
+    """Say whether a run of the unchanged subject would leave bytecode that is not kept yet."""
+    return _applies(fixture) and not fixture.sandbox.cache.has(_KIND, _key(fixture))
+
+
+def keep(fixture: Fixture, workspace: Workspace) -> None:
+    """Cache what the tests compiled in a workspace that held no candidate's change."""
+
+    def fill(folder: Path) -> None:
+        (folder / _KIND).write_bytes(msgspec.msgpack.encode(_vetted(fixture, workspace)))
+
+    fixture.sandbox.cache.entry(_KIND, _key(fixture), fill)
+
+
+def lend(fixture: Fixture, workspace: Workspace, laid: Changes) -> None:
+    """Write bytecode into a workspace that has just been given `laid`."""
+    start = fixture.start
+    for path, (source, blob, data) in _kept(fixture).items():
+        now = laid.get(source, start.entry(source))
+        # Nothing but folders may be on the way: a link would lead out of the workspace.
+        blocked = any(each in laid or each in start for each in (path, *paths.parents(path)))
+        if now is None or now.blob != blob or now.mode == trees.LINK or blocked:
+            continue
+        if source in laid and data[4:8] == _CHECKED_BY_TIME:
+            # Older pytest knows no other check, and hidden files are written anew for each run.
+            written = int(os.lstat(workspace.root / source).st_mtime)
+            data = data[:8] + struct.pack("<I", written) + data[12:]
+        place = f"{workspace.root}/{path}"
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        trees.write_file(place, [data], "0644")
+
+
+def outdated(tree: Snapshot, laid: Changes) -> Changes:
+    """Return the change that blanks what bytecode a subject ships for the files in `laid`."""
+    folders = {f"{path.rpartition('/')[0]}/__pycache__".lstrip("/") for path in laid}
+    shipped = (path for folder in folders for path in tree.below(folder))
+    return {path: Change("0644", EMPTY_BLOB) for path in shipped if _source_of(path) in laid}
+
+
+def _applies(fixture: Fixture) -> bool:
+    # Without a sandbox, any run could write the cache.
+    return fixture.has_python and not fixture.sandbox.confinement.trusted_local
+
+
+def _key(fixture: Fixture) -> str:
+    return fixture.baseline_key.hex()
+
+
+def _source_of(path: str) -> str | None:
+    match = _CACHED.fullmatch(path)
+    return f"{match['folder']}{match['module']}.py" if match else None
+
+
+def _kept(fixture: Fixture) -> dict[str, _Compiled]:
+    def lost(folder: Path) -> None:
+        raise _Lost
+
+    cache = fixture.sandbox.cache
+    if not _applies(fixture) or is_wanted(fixture):
+        return {}
+    try:
+        entry = cache.entry(_KIND, _key(fixture), lost)
+    except _Lost:
+        cache.forget(_KIND, _key(fixture))
+        return {}
+    return msgspec.msgpack.decode((entry.path / _KIND).read_bytes(), type=dict[str, _Compiled])
+
+
+def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
+    assert fixture.plan
+    # Where pytest is the subject, a change may alter how it rewrites tests.
+    is_pytest = any("_pytest" in path.split("/") for path in fixture.start.paths)
+    sources = {
+        path: source
+        for path, status in workspace.touched(lambda folder: folder == ".git").written.items()
+        if stat.S_ISREG(status.st_mode) and (source := _source_of(path))
+        if source in fixture.start.files or source in fixture.imposed.files
+        if paths.is_safe(path) and not (is_pytest and "-pytest-" in path)
+    }
+    if not sources:
+        return {}
+    toolchain, channel = fixture.toolchain, memory_file(b"")
+    python = next((each.tool for each in fixture.plan.commands if each.is_python), "python3")
+    argv = [*toolchain.commands.get(python, [python]), "-I", "-S"]
+    argv += [f"{PROBES.target}/_trvs_bytecode.py", str(channel)]
+    launch = Launch(
+        argv,
+        _TIMEOUT,
+        {"PATH": toolchain.path},
+        workspace,
+        mounts=[*toolchain.mounts, PROBES],
+        stdin=json.dumps(sources).encode(),
+        descriptors=[channel],
+    )
+    try:
+        fixture.sandbox.run(launch)
+        report = os.pread(channel, min(os.fstat(channel).st_size, _MAX_BYTES), 0)
+        found = msgspec.json.decode(report, type=dict[str, _Compiled])
+    except (LaunchFailed, ValueError):
+        return {}
+    finally:
+        os.close(channel)
+    return {path: each for path, each in found.items() if sources.get(path) == each.source}
