@@ -1,5 +1,6 @@
 """Canonical JSON: the one spelling that ids hash, and the one that files are printed in."""
 
+import contextlib
 import json
 from collections import Counter
 from typing import Any
@@ -9,10 +10,13 @@ from traaviis.objects.refusal import Refusal
 Document = dict[str, Any]
 
 MAX_DEPTH = 64
+_CONTAINERS = (dict, list)
 
 # Real documents are mostly ids and paths, and have far more bytes than this for each value.
 _BYTES_PER_VALUE = 16
 _VALUE_ALLOWANCE = 500_000
+
+_WORTH_AN_IMPORT_BYTES = 256 << 10
 
 _encoder = json.JSONEncoder(
     sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":")
@@ -33,18 +37,31 @@ def canonical(value: object) -> bytes:
 
 def pretty(value: object) -> bytes:
     """Return a JSON value as it is printed in packages, exports and reports."""
+    compact = json.dumps(value, sort_keys=True, ensure_ascii=False).encode()
+    if len(compact) > _WORTH_AN_IMPORT_BYTES:
+        import msgspec
+
+        # The same bytes, ten times sooner. It will not take NaN or an infinity.
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.format(compact, indent=2) + b"\n"
     return json.dumps(value, sort_keys=True, ensure_ascii=False, indent=2).encode() + b"\n"
 
 
-def parse(data: bytes, source: object, code: str = "JSON_MALFORMED") -> Document:
-    """Read a JSON object that came from outside. What is returned has canonical bytes."""
+def parse(
+    data: bytes, source: object, code: str = "JSON_MALFORMED", *, spelling: bool = True
+) -> Document:
+    """Read a JSON object that came from outside. What is returned has canonical bytes.
+
+    Without `spelling`, the caller checks that `data` is those bytes, which covers repeated keys.
+    """
     try:
         require_modest(data)
-        value = json.loads(data, object_pairs_hook=_unique_keys)
+        value = json.loads(data, object_pairs_hook=_unique_keys if spelling else None)
         if not isinstance(value, dict):
             raise ValueError("expected a JSON object")
         _check_depth(value)
-        _encoder.encode(value).encode()
+        if spelling:
+            _encoder.encode(value).encode()
     except RecursionError as cause:
         raise Refusal(code, f"{source}: nested over {MAX_DEPTH} deep", "flatten it") from cause
     except ValueError as cause:
@@ -74,7 +91,7 @@ def _check_depth(document: Document) -> None:
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
+            if isinstance(child, _CONTAINERS)
         ]
         if not level:
             return

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,10 @@ class Tables:
     def get(self, table: str, key: bytes) -> bytes | None:
         value: bytes | None = self._transaction.get(key, db=self._handles[table])
         return value
+
+    def get_all(self, table: str, keys: Iterable[bytes]) -> Iterator[bytes | None]:
+        """Look up many keys, within this transaction. Sorted ones are found quickest."""
+        return map(self._transaction.cursor(db=self._handles[table]).get, keys)
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self._transaction.put(key, value, db=self._handles[table])
@@ -91,6 +95,15 @@ class Database:
                     for name in TABLES
                 }
             )
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        """Read one row. This is `read` without its layers, which cost more than the lookup."""
+        try:
+            with self._resizing, self._environment.begin(self._handles[table]) as transaction:
+                value: bytes | None = transaction.get(key)
+        except lmdb.Error:
+            return self.read(lambda tables: tables.get(table, key))
+        return value
 
     def read(self, action: Callable[[Tables], Result]) -> Result:
         return self._transact(action, write=False)

@@ -25,23 +25,28 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def publish(temporary: Path, destination: Path) -> None:
-    """Make a finished file durable, then give it its name."""
+def publish(temporary: Path, destination: Path, *, sync_name: bool = True) -> None:
+    """Make a finished file durable, then give it its name.
+
+    Without `sync_name` a crash may lose the name, until the caller syncs the folder.
+    """
     sync(temporary)
     temporary.replace(destination)
-    sync(destination.parent)
+    if sync_name:
+        sync(destination.parent)
 
 
 @contextlib.contextmanager
-def new_file(destination: Path) -> Iterator[BinaryIO]:
+def new_file(destination: Path, *, sync_name: bool = True) -> Iterator[BinaryIO]:
     """Write a file that appears whole and durable, or not at all."""
     temporary = temporary_name(destination)
     try:
         with temporary.open("xb") as file:
             yield file
-        publish(temporary, destination)
-    finally:
+        publish(temporary, destination, sync_name=sync_name)
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
 
 
 def write_whole(destination: Path, data: bytes) -> None:

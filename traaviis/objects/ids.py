@@ -3,7 +3,7 @@
 import re
 from hashlib import sha256
 
-from traaviis.objects.canonical import Document, canonical
+from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 
 BLOB = "blob"
@@ -84,6 +84,11 @@ def hashed_bytes(kind: str, document: Document) -> bytes:
     if kind == "patch" and isinstance(part.get("diff"), str):
         part["diff"] = with_lf(part["diff"].encode()).decode()
     return canonical(part)
+
+
+def is_stored_form(kind: str, data: bytes, source: object) -> bool:
+    """Say whether a document is spelled as its id hashes it. What is no document is refused."""
+    return hashed_bytes(kind, parse(data, source, "DOCUMENT_MALFORMED", spelling=False)) == data
 
 
 def with_lf(text: bytes) -> bytes:

@@ -36,8 +36,8 @@ def exists(path: Path) -> bool:
     return (path / "format").is_file()
 
 
-def require_local(path: Path) -> None:
-    """Refuse a network file system, where LMDB's locks and shared memory do not hold."""
+def network_file_system(path: Path) -> str | None:
+    """Return the kind of file system that a resolved path is on, if that is a network's."""
     holder, kind = "", ""
     with contextlib.suppress(FileNotFoundError), open(MOUNTS, "rb") as mounts:
         for line in mounts:
@@ -45,7 +45,12 @@ def require_local(path: Path) -> None:
             place = os.fsdecode(codecs.escape_decode(spelled)[0]).rstrip("/") + "/"
             if f"{path}/".startswith(place) and len(place) >= len(holder):
                 holder, kind = place, mounted.decode()
-    if kind.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS:
+    return kind if kind.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS else None
+
+
+def require_local(path: Path) -> None:
+    """Refuse a network file system, where LMDB's locks and shared memory do not hold."""
+    if kind := network_file_system(path):
         raise Refusal(
             "STORE_ON_NETWORK",
             f"{path} is on a network file system ({kind}), where the store would not be safe",

@@ -1,5 +1,6 @@
 """Pack files: objects and refs as one streaming, checksummed, deterministic file."""
 
+import io
 import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -82,7 +83,7 @@ class _Checksummed:
         return data
 
     def ends_whole(self) -> bool:
-        while self.read(files.CHUNK):
+        while self.read(io.DEFAULT_BUFFER_SIZE):
             pass
         return self._held == self.checksum.digest()
 
@@ -122,9 +123,11 @@ def write_pack(objects: Objects, oids: Iterable[str], contents: Contents, file: 
 
 def _pieces(objects: Objects, header: bytes, sizes: dict[str, int]) -> Iterator[bytes]:
     yield _LENGTH.pack(len(header)) + header
-    for oid, size in sizes.items():
+    # A remote has a pack for each object, with nothing to read ahead.
+    streams = objects.streams(sizes) if len(sizes) > 1 else map(objects.stream, sizes)
+    for (oid, size), pieces in zip(sizes.items(), streams, strict=True):
         yield _ENTRY.pack(ids.to_key(oid), size)
-        yield from objects.stream(oid)
+        yield from pieces
 
 
 def _allowed(packed_bytes: int) -> int:
@@ -200,12 +203,13 @@ class _Reader:
         oid = ids.from_key(key)
         if (kind := ids.kind_of(oid)) != ids.BLOB:
             self._limit(size, MAX_DOCUMENT_BYTES, "a document size")
-        pieces: Iterator[bytes] = (
-            self._take(min(files.CHUNK, size - done)) for done in range(0, size, files.CHUNK)
-        )
-        if kind != ids.BLOB:
-            pieces = iter([self._well_formed(kind, b"".join(pieces))])
-        if batch.put_stream(pieces, kind) != oid:
+        if kind == ids.BLOB and size > files.CHUNK:
+            lengths = (min(files.CHUNK, left) for left in range(size, 0, -files.CHUNK))
+            stored = batch.put_stream(map(self._take, lengths))
+        else:
+            data = self._take(size)
+            stored = batch.put(data if kind == ids.BLOB else self._well_formed(kind, data), kind)
+        if stored != oid:
             raise self.damaged(f"{oid} does not match its bytes")
         return oid
 
@@ -220,9 +224,11 @@ class _Reader:
 
     def _well_formed(self, kind: str, data: bytes) -> bytes:
         try:
-            return ids.hashed_bytes(kind, parse(data, f"a `{kind}`"))
+            if ids.is_stored_form(kind, data, f"a `{kind}`"):
+                return data
         except Refusal as refusal:
             raise self.damaged(refusal.cause) from refusal
+        raise self.damaged(f"a `{kind}` is not in canonical form")
 
     def _take(self, size: int) -> bytes:
         self._unpacked += size

@@ -1,5 +1,6 @@
 """How an object lies in the store: a zstd frame inline or in its own file, or a list of parts."""
 
+import contextlib
 import itertools
 import struct
 import threading
@@ -7,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import zstandard
 from blake3 import blake3
@@ -19,6 +21,9 @@ INLINE_LIMIT = 1 << 20
 # The form, the object's size, and the checksum.
 _HEADER = struct.Struct(">BQ16s")
 _INLINE, _IN_FILE, _IN_PARTS = range(3)
+
+_SEALED_AT_ONCE = 256 << 10
+_MIN_FRAMES_FOR_A_THREAD = 4
 
 _WHOLE_SNAPSHOT_BYTES = 32 << 10
 _MIN_PART_BYTES = 1 << 10
@@ -50,7 +55,7 @@ def file_of(folder: Path, oid: str) -> Path:
 
 
 def in_file(record: bytes) -> bool:
-    return record[:1] == bytes([_IN_FILE])
+    return bool(record) and record[0] == _IN_FILE
 
 
 def is_kept_in_parts(kind: str, size: int) -> bool:
@@ -128,13 +133,25 @@ def is_intact(folder: Path, oid: str, record: bytes) -> bool:
     """Check a record against its checksum, without decompressing it or reading its parts."""
     if len(record) < _HEADER.size:
         return False
-    form, size, _ = _HEADER.unpack_from(record)
+    form, size, checksum = _HEADER.unpack_from(record)
     if form != _IN_FILE:
-        return record.startswith(_header(blake3(record[_HEADER.size :]), oid, form, size))
+        return bool(checksum == _checksum(blake3(record[_HEADER.size :]), oid, form, size))
     try:
         return record == _header(_file_checksum(file_of(folder, oid)), oid, _IN_FILE, size)
     except FileNotFoundError:
         return False
+
+
+def seal(folder: Path, rows: Iterable[tuple[bytes, bytes | None]]) -> bytes:
+    """Return one checksum of many keys' records, many times quicker than checking each."""
+    checksum, pending = blake3(), bytearray()
+    for key, record in rows:
+        if record and (record[0] != _IN_FILE or is_intact(folder, ids.from_key(key), record)):
+            pending += record
+        if len(pending) > _SEALED_AT_ONCE:
+            checksum.update(pending)
+            pending.clear()
+    return checksum.update(pending).digest()
 
 
 def decode(
@@ -161,11 +178,67 @@ def decode(
     return (data,)
 
 
-def _header(checksum: blake3, oid: str, form: int, size: int) -> bytes:
-    checksum.update(ids.to_key(oid) + size.to_bytes(8))
-    if form not in (_INLINE, _IN_FILE):
-        checksum.update(bytes([form]))
-    return _HEADER.pack(form, size, checksum.digest(16))
+def decode_ahead(
+    folder: Path, rows: Iterable[tuple[str, bytes | None]]
+) -> Iterator[tuple[str, bytes | None]]:
+    """Yield the checked bytes of many small objects, which a second thread decompresses.
+
+    An object that is large, in parts, missing or damaged gets None, and is left to `decode`.
+    """
+    groups = map(_Unpacking, _groups(folder, rows))
+    for group, _ in itertools.pairwise(itertools.chain(groups, [None])):
+        yield from group or ()
+
+
+def _groups(
+    folder: Path, rows: Iterable[tuple[str, bytes | None]]
+) -> Iterator[list[tuple[str, bytes | None]]]:
+    """Yield ids a few at a time, each with its frame if that is inline, filled and intact."""
+    group: list[tuple[str, bytes | None]] = []
+    held = 0
+    for oid, record in rows:
+        size, frame = 0, None
+        if record and record[0] == _INLINE and is_intact(folder, oid, record):
+            size = _HEADER.unpack_from(record)[1]
+            frame = record[_HEADER.size :] if size else None
+        group.append((oid, frame))
+        held += size + _HEADER.size
+        if held > INLINE_LIMIT:
+            yield group
+            group, held = [], 0
+    yield group
+
+
+class _Unpacking:
+    def __init__(self, group: list[tuple[str, bytes | None]]) -> None:
+        self._group = group
+        self._restored: Any = ()
+        frames = [frame for _, frame in group if frame]
+        self._helper = threading.Thread(target=self._decompress, args=[frames])
+        if len(frames) >= _MIN_FRAMES_FOR_A_THREAD:
+            self._helper.start()
+
+    def _decompress(self, frames: Any) -> None:
+        with contextlib.suppress(zstandard.ZstdError, ValueError):
+            self._restored = _codecs.decompressor.multi_decompress_to_buffer(frames)
+
+    def __iter__(self) -> Iterator[tuple[str, bytes | None]]:
+        if self._helper.is_alive():
+            self._helper.join()
+        restored = iter(self._restored)
+        for oid, frame in self._group:
+            piece = next(restored, None) if frame else None
+            data = piece and piece.tobytes()
+            yield oid, data if data and sha256(data).hexdigest() == oid[-64:] else None
+
+
+def _header(content: blake3, oid: str, form: int, size: int) -> bytes:
+    return _HEADER.pack(form, size, _checksum(content, oid, form, size))
+
+
+def _checksum(content: blake3, oid: str, form: int, size: int) -> bytes:
+    mark = b"" if form in (_INLINE, _IN_FILE) else bytes([form])
+    return content.update(ids.to_key(oid) + size.to_bytes(8) + mark).digest(16)
 
 
 def _file_checksum(path: Path) -> blake3:

@@ -91,6 +91,8 @@ def move(batch: Batch, ref: str, new: str | None, expected: str | None = ANY) ->
             tables.put("log", sequence, canonical(Move(time.time(), ref, old, new)))
 
     batch.on_commit(apply)
+    if new is None:
+        batch.after_moves(_unlog_deleted)
 
 
 def moves(
@@ -165,14 +167,14 @@ def _delete(tables: Tables, ref: str) -> None:
     if target(tables, ref) is None:
         return
     tables.delete("refs", ref.encode())
-    spelled = canonical(ref)
-    logged = [
-        key for key, value in tables.scan("log") if spelled in value and _move(value).ref == ref
-    ]
-    for key in logged:
-        tables.delete("log", key)
     for key, _ in list(tables.scan("notes", _note_key(ref, ""))):
         tables.delete("notes", key)
+
+
+def _unlog_deleted(tables: Tables) -> None:
+    for key, logged in moves(tables):
+        if logged.new and target(tables, logged.ref) is None:
+            tables.delete("log", key)
 
 
 def _move(value: bytes) -> Move:

@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,8 @@ MAX_DOCUMENT_BYTES = 256 << 20
 _HAND_OVER_BYTES = 2 << 20
 _SEND_AHEAD_BYTES = 8 << 20
 _ROW_BYTES = 200
+
+Move = Callable[[Tables], None]
 
 
 class Objects(ABC):
@@ -48,6 +50,14 @@ class Objects(ABC):
 
     def stream(self, oid: str) -> Iterable[bytes]:
         return self.open(oid)[1]
+
+    def read_ahead(self, oids: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+        """Yield each id with its bytes, or with None if it takes `open` to read or refuse it."""
+        return records.decode_ahead(self.large_objects, ((oid, self.record(oid)) for oid in oids))
+
+    def streams(self, oids: Iterable[str]) -> Iterator[Iterable[bytes]]:
+        """Like `stream` for each, but quicker."""
+        return ((data,) if data else self.stream(oid) for oid, data in self.read_ahead(oids))
 
     def read(self, oid: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
         size, pieces = self.open(oid)
@@ -117,16 +127,20 @@ class Store(Objects):
         return self.handle.database
 
     def record(self, oid: str) -> bytes | None:
-        key = ids.to_key(oid)
-        return self.database.read(lambda tables: tables.get("objects", key))
+        return self.handle.database.get("objects", ids.to_key(oid))
 
-    def records_of(self, oids: Iterable[str]) -> dict[str, bytes]:
+    def records_of(self, oids: Collection[str]) -> dict[str, bytes]:
         """Return the stored forms of those objects that are present, unchecked."""
-        keys = {oid: ids.to_key(oid) for oid in oids}
+        keys = list(map(ids.to_key, oids))
+        found = self.database.read(lambda tables: list(tables.get_all("objects", keys)))
+        return {oid: record for oid, record in zip(oids, found, strict=True) if record}
+
+    def seal(self, keys: list[bytes]) -> bytes:
+        """Return a checksum that changes if any of these objects is lost or damaged."""
         return self.database.read(
-            lambda tables: {
-                oid: record for oid, key in keys.items() if (record := tables.get("objects", key))
-            }
+            lambda tables: records.seal(
+                self.large_objects, zip(keys, tables.get_all("objects", keys), strict=True)
+            )
         )
 
     def batch(self) -> "Batch":
@@ -177,7 +191,8 @@ class Batch(Objects):
         self._fresh_bytes = self._record_bytes = 0
         self._helper: threading.Thread | None = None
         self._failure: BaseException | None = None
-        self._moves: list[Callable[[Tables], None]] = []
+        self._moves: list[Move] = []
+        self._tidying: dict[Move, None] = {}
 
     def record(self, oid: str) -> bytes | None:
         return self._records.get(oid) or self.store.record(oid)
@@ -221,14 +236,25 @@ class Batch(Objects):
     def put_json(self, value: object) -> str:
         return self.put(canonical(value))
 
-    def on_commit(self, move: Callable[[Tables], None]) -> None:
+    def on_commit(self, move: Move) -> None:
         """Run `move` inside the final transaction. If it refuses, nothing of it is written."""
         self._moves.append(move)
+
+    def after_moves(self, tidy: Move) -> None:
+        """Run `tidy` at the end of the final transaction, once however often it is asked for."""
+        self._tidying[tidy] = None
+
+    def flush(self) -> None:
+        """Send the objects ahead now. No ref moves."""
+        self._hand_over()
+        self._compress()
+        self._write([])
 
     def commit(self) -> None:
         self._hand_over()
         self._compress()
-        moves, self._moves = self._moves, []
+        moves = [*self._moves, *self._tidying]
+        self._moves, self._tidying = [], {}
         self._write(moves)
 
     def __enter__(self) -> Self:
@@ -293,7 +319,7 @@ class Batch(Objects):
             self._record_bytes += len(record) + _ROW_BYTES
         self._compressing = {}
 
-    def _write(self, moves: list[Callable[[Tables], None]]) -> None:
+    def _write(self, moves: list[Move]) -> None:
         ready = self._records.copy()
         rows = sorted((ids.to_key(oid), record) for oid, record in ready.items())
 

@@ -108,11 +108,9 @@ class Snapshot(Struct, dict=True):
 
     def folders(self) -> set[str]:
         found: set[str] = set()
-        for path in self.paths:
-            for parent in paths.parents(path):
-                if parent in found:
-                    break
-                found.add(parent)
+        level: Iterable[str] = self.paths
+        while level := {path.rpartition("/")[0] for path in level} - found - {""}:
+            found.update(level)
         return found
 
 
@@ -141,14 +139,18 @@ class TreeBuilder:
         self._files[path] = self._batch.put_stream(self._noting_binary(path, pieces))
         self._modes[path] = file_mode(mode)
 
-    def add_from_disk(self, root: str, path: str) -> None:
+    def add_stored(self, path: str, blob: str, mode: str, *, binary: bool) -> None:
+        self._files[path] = blob
+        self._modes[path] = mode
+        if binary:
+            self._binary.add(path)
+
+    def add_from_disk(self, root: str, path: str, mode: int) -> None:
         """Add a file or a link. Sockets, pipes and devices have no content and are left out."""
-        place = f"{root}/{path}"
-        status = os.lstat(place)
-        if stat.S_ISLNK(status.st_mode):
-            self.add_link(path, os.readlink(place))
-        elif stat.S_ISREG(status.st_mode):
-            self.add_file(path, read_pieces(place), status.st_mode)
+        if stat.S_ISLNK(mode):
+            self.add_link(path, os.readlink(f"{root}/{path}"))
+        elif stat.S_ISREG(mode):
+            self.add_file(path, read_pieces(f"{root}/{path}"), mode)
 
     def document(self, exclusions: Iterable[str] = (), revision: str | None = None) -> Document:
         return {
@@ -229,7 +231,7 @@ def write_tree(objects: Objects, tree: Snapshot, root: Path, mtime: int | None =
     require_room(objects, tree.files.values())
     for folder in sorted(tree.folders()):
         os.mkdir(f"{root}/{folder}")
-    for path, blob in tree.files.items():
-        write_file(f"{root}/{path}", objects.stream(blob), tree.file_modes[path], mtime)
+    for path, pieces in zip(tree.files, objects.streams(tree.files.values()), strict=True):
+        write_file(f"{root}/{path}", pieces, tree.file_modes[path], mtime)
     for path, target in tree.symlinks.items():
         write_file(f"{root}/{path}", [target.encode()], LINK, mtime)

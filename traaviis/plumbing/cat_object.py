@@ -34,11 +34,13 @@ def _serve_batch(store: Store) -> bool:
     all_found, is_id = True, re.compile(ids.ID_PATTERN).fullmatch
     output = io.BufferedWriter(io.FileIO(sys.stdout.fileno(), "w", closefd=False), 1 << 16)
     write = output.write
-    for names in _requests():
-        for name in filter(None, map(str.strip, names)):
+    for lines in _requests():
+        names = [(name, is_id(name)) for name in map(str.strip, lines) if name]
+        ahead = store.read_ahead(name for name, is_whole in names if is_whole)
+        for name, is_whole in names:
             try:
-                oid = name if is_id(name) else rev_parse(store, name)
-                size, pieces = store.open(oid)
+                oid, data = next(ahead) if is_whole else (rev_parse(store, name), None)
+                size, pieces = (len(data), (data,)) if data else store.open(oid)
             except Refusal as refusal:
                 if refusal.code not in ("OBJECT_MISSING", "NAME_UNKNOWN", "NAME_AMBIGUOUS"):
                     raise

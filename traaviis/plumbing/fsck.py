@@ -1,12 +1,12 @@
 """`fsck`: check hashes, form, refs and reachability, and name what each fault affects."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
 import click
 
 from traaviis.objects import ids, links, records, refs
-from traaviis.objects.canonical import parse
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say
@@ -23,6 +23,10 @@ class Fault:
     # The refs and the episodes that reach it.
     affects: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, subject: str, refusal: Refusal) -> "Fault":
+        return cls(refusal.code, subject, refusal.cause)
+
 
 @dataclass
 class Health:
@@ -36,7 +40,7 @@ def fsck(store: Store, *, quick: bool = False) -> Health:
     faults: dict[str, Fault] = {}
     # Refs first: all that they reach was written before them, whatever else is being written.
     roots = refs.roots(store)
-    present = set(_check_objects(store, faults, quick))
+    present = _check_objects(store, faults, quick)
     survey = _Survey(store, present, faults)
     for ref, oid in roots:
         if not ids.is_id(oid):
@@ -50,29 +54,36 @@ def fsck(store: Store, *, quick: bool = False) -> Health:
     return Health(len(present), len(present - survey.reached), list(faults.values()))
 
 
-def _check_objects(store: Store, faults: dict[str, Fault], quick: bool) -> Iterator[str]:
-    for page in store.database.pages("objects"):
-        for key, record in page:
+def _check_objects(store: Store, faults: dict[str, Fault], quick: bool) -> set[str]:
+    """Return the ids of all objects, sound or not."""
+    present, folder = set(), store.large_objects
+
+    def rows() -> Iterator[tuple[str, bytes]]:
+        for key, record in itertools.chain.from_iterable(store.database.pages("objects")):
             if len(key) != 33 or key[32] >= len(ids.KINDS):
                 faults[key.hex()] = Fault("OBJECT_CORRUPT", key.hex(), f"{key.hex()} is no key")
-                continue
-            yield (oid := ids.from_key(key))
-            try:
-                _check_object(store, oid, record, quick)
-            except Refusal as fault:
-                faults[oid] = Fault(fault.code, oid, fault.cause)
+            else:
+                present.add(oid := ids.from_key(key))
+                yield oid, record
 
-
-def _check_object(store: Store, oid: str, record: bytes, quick: bool) -> None:
     if quick:
-        if not records.is_intact(store.large_objects, oid, record):
-            raise records.corrupt(oid)
-        return
-    pieces = records.decode(store.large_objects, oid, record, store.read)
+        for oid in (oid for oid, record in rows() if not records.is_intact(folder, oid, record)):
+            faults[oid] = Fault.of(oid, records.corrupt(oid))
+        return present
+    for oid, data in records.decode_ahead(folder, rows()):
+        if not (data and links.is_leaf(oid)):
+            try:
+                _check_form(oid, (data,) if data else store.stream(oid))
+            except Refusal as fault:
+                faults[oid] = Fault.of(oid, fault)
+    return present
+
+
+def _check_form(oid: str, pieces: Iterable[bytes]) -> None:
     if (kind := ids.kind_of(oid)) == ids.BLOB:
         for _ in pieces:
             pass
-    elif ids.document_id(kind, parse(b"".join(pieces), oid, "DOCUMENT_MALFORMED")) != oid:
+    elif not ids.is_stored_form(kind, b"".join(pieces), oid):
         raise Refusal("DOCUMENT_MALFORMED", f"{oid} is not in canonical form", "")
 
 
@@ -110,10 +121,14 @@ class _Survey:
 
     def _follow(self, node: str, oid: str) -> frozenset[str]:
         try:
-            found = frozenset().union(*map(self.faults_below, links.links(self._store, node)))
+            linked = links.links(self._store, node)
         except Refusal as fault:
-            self._faults[oid] = Fault(fault.code, oid, fault.cause)
+            self._faults[oid] = Fault.of(oid, fault)
             return frozenset([oid])
+        # Most links are to sound blobs, below which there is nothing to find.
+        sound = ({*filter(links.is_leaf, linked)} & self._present).difference(self._faults)
+        self.reached |= sound
+        found = frozenset().union(*(self.faults_below(n) for n in linked if n not in sound))
         for subject in found if ids.kind_of(oid) == "episode" else ():
             self._faults[subject].affects.append(oid)
         return found

@@ -3,23 +3,24 @@
 import contextlib
 import os
 import re
-import shutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from msgspec import Struct, to_builtins
 
 from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import convert
-from traaviis.objects.packfile import Contents
+from traaviis.objects.packfile import Contents, read_pack, write_pack
 from traaviis.objects.refusal import Refusal, extra_missing
+from traaviis.objects.store import Batch, Objects
 
 FORMAT = "traaviis.remote.v1"
-TRANSFERS_AT_ONCE = 16
 
+_TRANSFERS_AT_ONCE = 16
 _MARKER = "trvs-remote.json"
 _EXTRAS = {"file": None, "s3": "s3", "http": "http", "https": "http"}
 _MAX_LISTING_BYTES = 64 << 20
@@ -95,51 +96,111 @@ class Remote:
             names += [str(document.get("name"))] if document else []
         self._write_json(_MARKER, to_builtins(_Marker(FORMAT, sorted(set(names)))))
 
-    def lacking(self, oids: list[str]) -> list[str]:
+    def send(self, objects: Objects, oids: Iterable[str]) -> Transfer:
+        """Write those objects that the remote lacks. All are durable there on return."""
+
+        def send_one(oid: str) -> int:
+            with self._writing(place_of_object(oid), sync_name=False) as file:
+                write_pack(objects, [oid], Contents(), file)
+                return file.tell()
+
         held = self._listing("objects")
-        return [oid for oid in oids if place_of_object(oid) not in held]
+        lacking = [oid for oid in oids if place_of_object(oid) not in held]
+        with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+            sent = sum(pool.map(send_one, lacking))
+        if self.protocol == "file":
+            with self._reaching():
+                for folder in (*Path(self._root).glob("objects/*"), Path(self._root, "objects")):
+                    files.sync(folder)
+        return Transfer(objects=len(lacking), bytes=sent)
 
-    def upload(self, file: Path, place: str) -> None:
+    def fetch(self, batch: Batch, oids: list[str]) -> int:
+        """Hash objects into the batch, and return the bytes that travelled."""
+        hint, size = "delete that file if it is there, and push again from a sound store", 0
+        places = list(map(place_of_object, oids))
+        with contextlib.closing(self._reading(places)) as arriving:
+            for oid, place, file in zip(oids, places, arriving, strict=True):
+                where = f"{self.shown}/{place}"
+                if file is None:
+                    raise Refusal("REMOTE_CORRUPT", f"{where} is missing", hint)
+                try:
+                    if read_pack(file, batch, where)[1] != [oid]:
+                        raise Refusal("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
+                except Refusal as refusal:
+                    if refusal.code.startswith("PACK_"):
+                        raise Refusal("REMOTE_CORRUPT", refusal.cause, hint) from refusal
+                    raise
+                size += file.tell()
+        return size
+
+    @contextlib.contextmanager
+    def _writing(self, place: str, *, sync_name: bool = True) -> Iterator[BinaryIO]:
         """The file appears whole or not at all."""
-        with self._reaching():
-            if self.protocol != "file":
-                self._fs.put_file(str(file), f"{self._root}/{place}")
-                return
+        if self.protocol == "file":
             destination = Path(self._root, place)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            with file.open("rb") as source, files.new_file(destination) as copy:
-                shutil.copyfileobj(source, copy)
+            with self._reaching():
+                if not os.path.isdir(folder := destination.parent):
+                    folder.mkdir(parents=True, exist_ok=True)
+                with files.new_file(destination, sync_name=sync_name) as file:
+                    yield file
+            return
+        with (copy := self._new_copy()).open("xb") as file:
+            yield file
+        with self._reaching():
+            self._fs.put_file(str(copy), f"{self._root}/{place}")
+        copy.unlink()
 
-    def download(self, place: str) -> Path | None:
-        """Return a local copy for the caller to delete, or None if there is no such file."""
-        file = self.new_file()
+    def _reading(self, places: list[str]) -> Generator[BinaryIO | None, None, None]:
+        """Yield each file, open until the next is asked for, or None if there is none."""
+        if self.protocol == "file":
+            for place in places:
+                with contextlib.ExitStack() as stack:
+                    file = None
+                    with self._reaching(), contextlib.suppress(FileNotFoundError):
+                        file = stack.enter_context(open(f"{self._root}/{place}", "rb"))
+                    yield file
+            return
+        with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
+            for copy in pool.map(self._download, places):
+                with copy.open("rb") if copy else contextlib.nullcontext() as file:
+                    yield file
+                if copy:
+                    copy.unlink()
+
+    def _download(self, place: str) -> Path | None:
+        copy = self._new_copy()
         with self._reaching(), contextlib.suppress(FileNotFoundError):
-            self._fs.get_file(f"{self._root}/{place}", str(file))
-            return file
+            self._fs.get_file(f"{self._root}/{place}", str(copy))
+            return copy
         return None
 
-    def new_file(self) -> Path:
+    def _new_copy(self) -> Path:
         return self._scratch / os.urandom(8).hex()
 
     def _listing(self, folder: str) -> set[str]:
+        top = f"{self._root}/{folder}"
         with self._reaching():
+            if self.protocol == "file":
+                # fsspec would stat each one.
+                held = files.walk(top) if os.path.isdir(top) else ()
+                return {f"{folder}/{path}" for path, entry in held if entry.is_file()}
             self._fs.invalidate_cache()
-            return {path[len(self._root) + 1 :] for path in self._fs.find(f"{self._root}/{folder}")}
+            return {path[len(self._root) + 1 :] for path in self._fs.find(top)}
 
     def _read_json(self, place: str) -> Document | None:
-        if (file := self.download(place)) is None:
-            return None
-        with file.open("rb") as opened:
-            return parse(opened.read(_MAX_LISTING_BYTES), f"{self.shown}/{place}", "REMOTE_CORRUPT")
+        [data] = (f.read(_MAX_LISTING_BYTES) if f else None for f in self._reading([place]))
+        return None if data is None else parse(data, f"{self.shown}/{place}", "REMOTE_CORRUPT")
 
     def _write_json(self, place: str, document: Any) -> None:
-        (file := self.new_file()).write_bytes(pretty(document))
-        self.upload(file, place)
+        with self._writing(place) as file:
+            file.write(pretty(document))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
+        except Refusal:
+            raise
         except Exception as cause:
             # Each file system raises its own client's errors.
             said = re.sub(r"//[^/ ]*@", "//", str(cause)) or type(cause).__name__

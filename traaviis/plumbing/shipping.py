@@ -9,7 +9,7 @@ from traaviis.objects.documents import Bundle, load
 from traaviis.objects.packfile import Contents, PackedRef
 from traaviis.objects.refusal import Disagreement, Refusal
 from traaviis.objects.store import Batch, Objects, Store
-from traaviis.plumbing.open_environment import LABELS_NOTE, Labels, members_of
+from traaviis.plumbing.open_environment import LABELS_NOTE, Environment, Labels, members_of
 from traaviis.plumbing.rev_parse import refs_named, rev_parse
 from traaviis.plumbing.runs import HEADER_NOTE, RECORD_NOTES, Header, Record
 from traaviis.sandbox.wheels import CARRIED_NOTES
@@ -60,6 +60,12 @@ def contents_of(batch: Batch, names: Iterable[str], *, solutions: bool = True) -
                 )
             contents.refs[ref] = PackedRef(str(refs.read(store, ref)), notes)
     return Contents(sorted(set(contents.roots)), dict(sorted(contents.refs.items())))
+
+
+def bundle_of(environment: Environment, name: object) -> str:
+    if environment.labels.bundle_id is None:
+        raise Refusal("ENV_MISSING", f"{name} has no package here", "pack it, or pull it")
+    return environment.labels.bundle_id
 
 
 def without_solutions(batch: Batch, bundle_id: str) -> str:

@@ -20,14 +20,16 @@ def write_snapshot(
     root = Path(root).resolve()
     own = [str(store.path.relative_to(root))] if store.path.is_relative_to(root) else []
     with store.batch() as batch:
-        tree, excluded = TreeBuilder(batch), paths.matcher([*exclude, *own])
+        excluded = paths.matcher([*exclude, *own])
         if revision is None:
-            freeze.add_folder(tree, root, excluded)
+            snapshot_id = freeze.freeze_folder(batch, root, excluded, exclude)
         else:
-            revision = freeze.add_revision(tree, root, revision, excluded)
-        if not len(tree):
+            tree = TreeBuilder(batch)
+            document = tree.document(exclude, freeze.add_revision(tree, root, revision, excluded))
+            snapshot_id = batch.put_document("snap", document) if len(tree) else None
+        if snapshot_id is None:
             raise Refusal("SUBJECT_EMPTY", f"{root} holds no file", "check the path and .gitignore")
-        return batch.put_document("snap", tree.document(exclude, revision))
+        return snapshot_id
 
 
 @click.command("write-snapshot")

@@ -6,12 +6,11 @@ import click
 
 from traaviis.objects import files
 from traaviis.objects.packfile import Contents
-from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.open_environment import open_environment, store_for
 from traaviis.plumbing.pack_objects import write_closure
-from traaviis.plumbing.shipping import without_solutions
+from traaviis.plumbing.shipping import bundle_of, without_solutions
 
 
 def archive_bundle(
@@ -19,8 +18,7 @@ def archive_bundle(
 ) -> dict[str, str]:
     """Write the archive, and return the `env_id` and the `bundle_id` that it holds."""
     opened, batch = open_environment(store, environment), Batch(store)
-    if (bundle_id := opened.labels.bundle_id) is None:
-        raise Refusal("ENV_MISSING", f"{environment} has no package here", "pack it, or pull it")
+    bundle_id = bundle_of(opened, environment)
     if not solutions:
         bundle_id = without_solutions(batch, bundle_id)
     with files.new_file(Path(file)) as archive:

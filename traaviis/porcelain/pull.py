@@ -1,22 +1,21 @@
 """`pull`: fetch published environments and results."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
 from traaviis.objects import links
-from traaviis.objects.packfile import Contents, read_pack
+from traaviis.objects.packfile import Contents
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.scratch import Scratch
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option
-from traaviis.plumbing.remotes import TRANSFERS_AT_ONCE, Remote, Transfer, place_of_object
+from traaviis.plumbing.remotes import Remote, Transfer
 from traaviis.plumbing.shipping import family, take_refs
 from traaviis.porcelain.push import report_transfer
 
-_OBJECTS_PER_COMMIT = 512
+_OBJECTS_PER_COMMIT = 2048
 
 
 def pull(
@@ -24,11 +23,7 @@ def pull(
 ) -> Transfer:
     """Fetch the objects that are missing or damaged here, and only then move the refs."""
     transfer, contents = Transfer(), Contents()
-    with (
-        Scratch() as scratch,
-        store.batch() as batch,
-        ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool,
-    ):
+    with Scratch() as scratch, store.batch() as batch:
         remote = Remote(source, scratch.path)
         listed = remote.names()
         if listed is None:
@@ -42,20 +37,7 @@ def pull(
                 each for each in published.refs if each == ref or each.startswith((*family(ref),))
             )
             contents.refs.update({each: published.refs[each] for each in own})
-
-        level, seen = contents.nodes(), set[str]()
-        while level := [node for node in dict.fromkeys(level) if node not in seen]:
-            seen.update(level)
-            needed = dict.fromkeys(map(links.id_of, level))
-            _fetch(
-                remote, pool, batch, [oid for oid in needed if not batch.has_intact(oid)], transfer
-            )
-            level = [
-                link
-                for node in level
-                if not links.is_leaf(node)
-                for link in links.links(batch, node)
-            ]
+        _fetch_closure(remote, batch, contents.nodes(), transfer)
         take_refs(batch, contents, remote.shown, force=force)
     return transfer
 
@@ -73,32 +55,18 @@ def _find(remote: Remote, name: str, listed: list[str]) -> tuple[str, Contents]:
     return found.popitem()
 
 
-def _fetch(
-    remote: Remote, pool: ThreadPoolExecutor, batch: Batch, oids: list[str], transfer: Transfer
-) -> None:
-    for start in range(0, len(oids), _OBJECTS_PER_COMMIT):
-        wanted = oids[start : start + _OBJECTS_PER_COMMIT]
-        arriving = pool.map(remote.download, map(place_of_object, wanted))
-        for oid, file in zip(wanted, arriving, strict=True):
-            where = f"{remote.shown}/{place_of_object(oid)}"
-            hint = "delete that file if it is there, and push again from a sound store"
-            if file is None:
-                raise Refusal("REMOTE_CORRUPT", f"{where} is missing", hint)
-            with file.open("rb") as opened:
-                try:
-                    if read_pack(opened, batch, where)[1] != [oid]:
-                        raise Refusal("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
-                except Refusal as refusal:
-                    if refusal.code.startswith("PACK_"):
-                        raise Refusal("REMOTE_CORRUPT", refusal.cause, hint) from refusal
-                    raise
-                transfer.objects, transfer.bytes = (
-                    transfer.objects + 1,
-                    transfer.bytes + opened.tell(),
-                )
-            file.unlink()
-        # What has arrived stays, so that an interrupted pull goes on from here.
-        batch.commit()
+def _fetch_closure(remote: Remote, batch: Batch, level: list[str], transfer: Transfer) -> None:
+    seen: set[str] = set()
+    while level := [node for node in dict.fromkeys(level) if node not in seen]:
+        seen.update(level)
+        oids = [oid for oid in dict.fromkeys(map(links.id_of, level)) if not batch.has_intact(oid)]
+        for start in range(0, len(oids), _OBJECTS_PER_COMMIT):
+            transfer.bytes += remote.fetch(batch, oids[start : start + _OBJECTS_PER_COMMIT])
+            # What has arrived stays, so that an interrupted pull goes on from here.
+            batch.commit()
+        transfer.objects += len(oids)
+        inner = (node for node in level if not links.is_leaf(node))
+        level = [link for node in inner for link in links.links(batch, node)]
 
 
 @click.command("pull")

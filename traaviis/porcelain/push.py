@@ -1,19 +1,17 @@
 """`push`: publish environments and results."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
 
 from traaviis.objects.links import closure
-from traaviis.objects.packfile import Contents, write_pack
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.scratch import Scratch
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.remotes import TRANSFERS_AT_ONCE, Remote, Transfer, place_of_object
+from traaviis.plumbing.remotes import Remote, Transfer
 from traaviis.plumbing.shipping import contents_of, ref_of
 
 
@@ -46,23 +44,12 @@ def push(
                     f"{ref} is something else in {remote.shown}",
                     "pass --force to replace it, or publish under another name",
                 )
-
-        def send(oid: str) -> int:
-            with (file := remote.new_file()).open("xb") as opened:
-                write_pack(batch, [oid], Contents(), opened)
-                size = opened.tell()
-            remote.upload(file, place_of_object(oid))
-            file.unlink()
-            return size
-
         nodes = [node for contents in published.values() for node in contents.nodes()]
-        lacking = remote.lacking(list(closure(batch, nodes)))
-        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
-            sent = sum(pool.map(send, lacking))
+        transfer = remote.send(batch, closure(batch, nodes))
         for ref, contents in published.items():
             remote.publish(ref, contents)
         remote.update_marker()
-    return Transfer(list(published), len(lacking), sent)
+    return replace(transfer, names=list(published))
 
 
 def _refs(store: Store, names: Sequence[str]) -> list[str]:

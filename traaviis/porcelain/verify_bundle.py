@@ -11,7 +11,9 @@ from traaviis.objects.refusal import Disagreement, Refusal
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.open_environment import is_package, open_environment, store_for
+from traaviis.plumbing.shipping import bundle_of
 from traaviis.substrates.admission import Folder, admit_members, admit_package
+from traaviis.substrates.packages import BUNDLE
 
 
 @dataclass
@@ -23,35 +25,33 @@ class BundleCheck:
 
 def verify_bundle(name: str | Path, store: Store | None = None) -> BundleCheck:
     """A folder or a file needs no store, and is not taken into one."""
-    found = BundleCheck()
     with contextlib.ExitStack() as stack:
         try:
-            if (
-                os.path.isfile(name)
-                or is_package(name)
-                or Path(name, "TRAAVIIS_BUNDLE.json").exists()
-            ):
-                folder = Folder.open(Batch(stack.enter_context(Store.temporary())), Path(name))
-            else:
-                store = store or stack.enter_context(store_for(name))
-                bundle_id = open_environment(store, name).labels.bundle_id
-                if bundle_id is None:
-                    raise Refusal(
-                        "ENV_MISSING", f"{name} has no package here", "pack it, or pull it"
-                    )
-                folder = Folder.of_bundle(Batch(store), bundle_id, name)
+            folder = _open(stack, name, store)
         except Disagreement as fault:
             return BundleCheck(faults=[fault])
-        # Both, so that an altered file is named as a member and by what it does to the ids.
-        for admit in (admit_members, admit_package):
-            try:
-                found.env_id, found.bundle_id = admit(folder)
-            except Refusal as fault:
-                if fault.code == "SUBSTRATE_NOT_EVALUABLE" and not found.faults:
-                    raise
-                if str(fault) not in map(str, found.faults):
-                    found.faults.append(fault)
-    return BundleCheck(faults=found.faults) if found.faults else found
+        try:
+            return BundleCheck(*admit_package(folder))
+        except Refusal as fault:
+            return BundleCheck(faults=_faults(folder, fault))
+
+
+def _open(stack: contextlib.ExitStack, name: str | Path, store: Store | None) -> Folder:
+    if os.path.isfile(name) or is_package(name) or Path(name, BUNDLE).exists():
+        return Folder.open(Batch(stack.enter_context(Store.temporary())), Path(name))
+    store = store or stack.enter_context(store_for(name))
+    return Folder.of_bundle(Batch(store), bundle_of(open_environment(store, name), name), name)
+
+
+def _faults(folder: Folder, fault: Refusal) -> list[Refusal]:
+    """An altered file is named as a member, and by what it does to the ids."""
+    try:
+        admit_members(folder)
+    except Refusal as as_member:
+        return [as_member] if str(as_member) == str(fault) else [as_member, fault]
+    if fault.code == "SUBSTRATE_NOT_EVALUABLE":
+        raise fault
+    return [fault]
 
 
 @click.command("verify-bundle")

@@ -84,6 +84,23 @@ class Cache:
         fact: Document = json.loads((entry.path / "fact.json").read_bytes())
         return fact
 
+    def recall(self, kind: str, key: object) -> bytes | None:
+        """Return the bytes that were last remembered under a key, if they are whole."""
+        folder = self._folder(kind, key)
+        with contextlib.suppress(OSError, ValueError):
+            [file] = (folder / "content").iterdir()
+            os.utime(folder / "seal")
+            data = file.read_bytes()
+            return data if file.name == blake3(data).hexdigest() else None
+        return None
+
+    def remember(self, kind: str, key: object, data: bytes) -> None:
+        def write(folder: Path) -> None:
+            (folder / blake3(data).hexdigest()).write_bytes(data)
+
+        self.forget(kind, key)
+        self.entry(kind, key, write)
+
     def forget(self, kind: str, key: object) -> None:
         (self._folder(kind, key) / "seal").unlink(missing_ok=True)
 

@@ -101,9 +101,11 @@ class Folder:
         data = self.batch.read(member.blob, MAX_MEMBER_DOCUMENT_BYTES)
         return parse(data, f"{self.source}: {path}", "ENV_MALFORMED")
 
-    def admit(self, kind: str, path: str, expected: str | None = None) -> tuple[str, Document]:
+    def admit(
+        self, kind: str, path: str, expected: str | None = None, parsed: Document | None = None
+    ) -> tuple[str, Document]:
         """Store a document, whose id must be the one that it claims and the one expected."""
-        document = self.json(path)
+        document = parsed or self.json(path)
         oid = self.batch.put_document(kind, document)
         for claimed in (document.get(ids.ID_FIELDS[kind], oid), expected or oid):
             if claimed != oid:
@@ -161,10 +163,9 @@ class Folder:
 
     def require_exactly(self, bundle: Bundle) -> None:
         listed = {member.path: Change(member.mode, member.blob) for member in bundle.members}
-        for path in sorted((listed.keys() | self.members.keys()) - {BUNDLE}):
+        differing = {path for path, _ in listed.items() ^ self.members.items()}
+        for path in sorted(differing - {BUNDLE}):
             wanted, found = listed.get(path), self.members.get(path)
-            if wanted == found:
-                continue
             if found is None:
                 code, fault = "MISSING", "is missing"
             elif wanted is None:
@@ -179,7 +180,7 @@ class Folder:
 def admit_package(folder: Folder) -> tuple[str, str]:
     """Check a package and store its documents. Return its env id and its bundle id."""
     where = f"{folder.source}: {MANIFEST}"
-    manifest = convert(folder.json(MANIFEST), Manifest, where, "ENV_MALFORMED")
+    manifest = convert(parsed := folder.json(MANIFEST), Manifest, where, "ENV_MALFORMED")
     if manifest.substrate_profile not in (REPOSITORY, WORLD):
         raise Refusal(
             "SUBSTRATE_NOT_EVALUABLE",
@@ -190,7 +191,7 @@ def admit_package(folder: Folder) -> tuple[str, str]:
     reward_ids = [member.reward_id for member in manifest.rewards]
     for listing in (task_ids, reward_ids, *manifest.splits.values()):
         _require_sorted(listing, where)
-    env_id, _ = folder.admit("env", MANIFEST)
+    env_id, _ = folder.admit("env", MANIFEST, parsed=parsed)
     for name, members in manifest.splits.items():
         if strangers := set(members).difference(task_ids):
             raise altered("SPLIT_UNRESOLVED", f"{where}: {name!r} lists {min(strangers)}, no task")
@@ -221,9 +222,9 @@ def admit_package(folder: Folder) -> tuple[str, str]:
 def admit_members(folder: Folder) -> tuple[str, str]:
     """Check that a package holds just what its bundle lists. Return its env id and bundle id."""
     where = f"{folder.source}: {BUNDLE}"
-    bundle = convert(folder.json(BUNDLE), Bundle, where, "ENV_MALFORMED")
+    bundle = convert(parsed := folder.json(BUNDLE), Bundle, where, "ENV_MALFORMED")
     _require_sorted((member.path for member in bundle.members), where)
-    bundle_id, _ = folder.admit("bundle", BUNDLE)
+    bundle_id, _ = folder.admit("bundle", BUNDLE, parsed=parsed)
     folder.require_exactly(bundle)
     return bundle.env_id, bundle_id
 

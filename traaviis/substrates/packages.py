@@ -3,11 +3,14 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
+from msgspec import to_builtins
+
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document, pretty
 from traaviis.objects.documents import Change, TaskSpec, load
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
+from traaviis.substrates import shortcuts
 
 MANIFEST = "environment.json"
 BUNDLE = "TRAAVIIS_BUNDLE.json"
@@ -16,6 +19,9 @@ SUBJECTS = "subjects.pack"
 
 # Of all the subjects' snapshots together. This is about 25,000 files.
 MAX_LISTED_SUBJECT_BYTES = 4 << 20
+
+# Of the subjects' snapshots together. A smaller bundle is as quick to make again.
+_MIN_BYTES_TO_REMEMBER = 64 << 10
 
 _ONE_TREE = {"kind": "repository_snapshot", "snapshot": "snapshot.json", "root": "subject"}
 _ONE_WORLD = {"kind": "wrl_source", "path": "world.wrl"}
@@ -89,12 +95,33 @@ def write_bundle(
 ) -> tuple[str, str]:
     """Store the environment of the named tasks and its bundle. Return both ids."""
     specs = {task: load(batch, task, TaskSpec) for task in presentation.task_names.values()}
+    if sum(map(batch.size, _subjects(specs.values()))) < _MIN_BYTES_TO_REMEMBER:
+        return _write_bundle(batch, specs, splits, presentation)[:2]
+    work = ["bundle", ids.fingerprint(to_builtins([splits, presentation]))]
+    if last := shortcuts.recall(batch, work, tuple[str, str]):
+        return last
+    env_id, bundle_id, documents = _write_bundle(batch, specs, splits, presentation)
+    shortcuts.remember(batch, work, (env_id, bundle_id), [env_id, bundle_id, *documents])
+    return env_id, bundle_id
+
+
+def _write_bundle(
+    batch: Batch,
+    specs: Mapping[str, TaskSpec],
+    splits: Mapping[str, list[str]],
+    presentation: Presentation,
+) -> tuple[str, str, list[str]]:
+    """Return both ids, and the blobs that were stored for the bundle's sake."""
     environment = manifest(specs, splits)
     env_id = batch.put_document("env", environment)
-    members = dict(presentation.files)
+    members, stored = dict(presentation.files), []
+
+    def add_bytes(path: str, data: bytes) -> None:
+        stored.append(batch.put(data))
+        members[path] = Change("0644", stored[-1])
 
     def add(path: str, document: Document) -> None:
-        members[path] = Change("0644", batch.put(pretty(document)))
+        add_bytes(path, pretty(document))
 
     def add_stored(path: str, oid: str) -> None:
         if path not in members:
@@ -116,7 +143,7 @@ def write_bundle(
         members.update({f"{root}/{path}": tree.file(path) for path in tree.files})
     members.update({lock_place(s.lock): Change("0644", s.lock) for s in specs.values() if s.lock})
     if world := "path" in environment["subject"] and next(iter(specs.values())).world:
-        members[environment["subject"]["path"]] = Change("0644", batch.put(world.source.encode()))
+        add_bytes(environment["subject"]["path"], world.source.encode())
     if len(specs) == 1 and not world:
         pointers = {"task": environment["tasks"][0]["path"], "snapshot": "snapshot.json"}
         pointers |= {"reward": environment["rewards"][0]["path"], "subject": "subject"}
@@ -129,7 +156,7 @@ def write_bundle(
         "distribution": {"documentation": documentation} if documentation else None,
     }
     add(MANIFEST, ids.with_id(env_id, environment | shown))
-    return env_id, batch.put_document("bundle", bundle(env_id, members))
+    return env_id, batch.put_document("bundle", bundle(env_id, members)), stored
 
 
 def bundle(env_id: str, members: Mapping[str, Change]) -> Document:

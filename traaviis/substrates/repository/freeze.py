@@ -1,31 +1,118 @@
 """Freezing a folder, or a revision of a git repository, as a snapshot."""
 
+import functools
 import os
+import stat
+import struct
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from traaviis.objects import files, paths
+from msgspec import Struct
+
+from traaviis.objects import files, layout, paths
+from traaviis.objects.documents import load
 from traaviis.objects.refusal import Refusal
-from traaviis.objects.trees import LINK, TreeBuilder
+from traaviis.objects.store import Batch
+from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
 from traaviis.sandbox.git import git, git_environment
+from traaviis.substrates import shortcuts
 
 Excluded = Callable[[str], bool]
+Listing = Iterator[tuple[str, os.stat_result]]
 
 # Listing files runs nothing that a repository configures, so another user's may be read.
 _ANY_OWNER = ("-c", "safe.directory=*")
 
 _ABSENT, _SUBMODULE = "000000", "160000"
 
+# A smaller folder is as quick to read again.
+MIN_FILES_TO_REMEMBER = 500
+
+# The mode, inode, size, mtime and ctime. No edit leaves a file's ctime alone.
+_STAMP = struct.Struct("=IQQdq")
+_SECOND = 10**9
+
+
+class _Frozen(Struct):
+    snapshot_id: str
+    stamps: dict[str, bytes]
+
+
+def freeze_folder(
+    batch: Batch,
+    root: Path,
+    excluded: Excluded,
+    exclusions: Sequence[str] = (),
+    *,
+    whole: bool = False,
+) -> str | None:
+    """Store what git does not ignore if the folder is in a work tree, and else all of it.
+
+    Return the snapshot's id, or None if there is no file. Files whose stamps are as they were
+    the last time are not read again.
+    """
+    began = time.time_ns()
+    stamps = _stamps(root, excluded, whole)
+    work = ["freeze", str(root), whole, *exclusions]
+    # Another machine's clock cannot say which stamps are settled.
+    worthwhile = len(stamps) >= MIN_FILES_TO_REMEMBER and not layout.network_file_system(root)
+    last = shortcuts.recall(batch, work, _Frozen) if worthwhile else None
+    if last and last.stamps == stamps:
+        return last.snapshot_id
+    tree = TreeBuilder(batch)
+    _add_files(tree, root, _add_unchanged(tree, batch, last, stamps) if last else stamps)
+    if not len(tree):
+        return None
+    document = tree.document(exclusions)
+    snapshot_id = batch.put_document("snap", document)
+    if worthwhile:
+        trusted = {path: stamp if _settled(stamp, began) else b"" for path, stamp in stamps.items()}
+        stored = [snapshot_id, *document["files"].values()]
+        shortcuts.remember(batch, work, _Frozen(snapshot_id, trusted), stored)
+    return snapshot_id
+
 
 def add_folder(tree: TreeBuilder, root: Path, excluded: Excluded, *, whole: bool = False) -> None:
-    """Add what git does not ignore if the folder is in a work tree, and else all of it."""
+    _add_files(tree, root, _stamps(root, excluded, whole))
+
+
+def _stamps(root: Path, excluded: Excluded, whole: bool) -> dict[str, bytes]:
     if not root.is_dir():
         raise Refusal("SUBJECT_MISSING", f"{root} is not a folder", "check the path")
-    use_git = not whole and _is_tracked_by_git(root)
+    listing = _unignored if not whole and _is_tracked_by_git(root) else _everything
+    return {
+        path: _STAMP.pack(s.st_mode, s.st_ino, s.st_size, s.st_mtime, s.st_ctime_ns)
+        for path, s in listing(root, excluded)
+    }
+
+
+def _settled(stamp: bytes, now: int) -> bool:
+    """Say whether the file system's clock has ticked since, so that any edit moves the stamp."""
+    changed: int = _STAMP.unpack(stamp)[-1]
+    # Most tick every few milliseconds. Those that keep whole seconds may tick every other one.
+    return now - changed > (_SECOND // 10 if changed % _SECOND else 3 * _SECOND)
+
+
+def _add_unchanged(
+    tree: TreeBuilder, batch: Batch, last: _Frozen, stamps: dict[str, bytes]
+) -> dict[str, bytes]:
+    """Return the stamps of the files that are left to read."""
+    old, left = load(batch, last.snapshot_id, Snapshot), {}
+    binary = set(old.binary_paths)
+    for path, stamp in stamps.items():
+        if last.stamps.get(path) == stamp and path in old.files:
+            tree.add_stored(path, old.files[path], old.file_modes[path], binary=path in binary)
+        else:
+            left[path] = stamp
+    return left
+
+
+def _add_files(tree: TreeBuilder, root: Path, stamps: dict[str, bytes]) -> None:
     place = str(root)
-    for path in _unignored(root, excluded) if use_git else _everything(root, excluded):
-        tree.add_from_disk(place, paths.require_safe(path, root))
+    for path, stamp in stamps.items():
+        tree.add_from_disk(place, paths.require_safe(path, root), _STAMP.unpack(stamp)[0])
 
 
 def add_revision(tree: TreeBuilder, repository: Path, revision: str, excluded: Excluded) -> str:
@@ -107,35 +194,43 @@ def _is_tracked_by_git(root: Path) -> bool:
     return own or not git(root, *_ANY_OWNER, "check-ignore", f"{root.resolve()}", allowed=(0, 1))
 
 
-def _unignored(root: Path, excluded: Excluded) -> Iterator[str]:
+def _unignored(root: Path, excluded: Excluded) -> Listing:
     listing = git(root, *_ANY_OWNER, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     listed = dict.fromkeys(line.rstrip("/") for line in _lines(listing))
-    for path in listed:
-        place = f"{root}/{path}"
-        # The index may still list files below what is now a link or a file.
-        shadowed = any(parent in listed for parent in paths.parents(path)) and any(
-            os.path.islink(f"{root}/{parent}") for parent in paths.parents(path)
+    top = str(root)
+
+    @functools.cache
+    def is_shadowed(folder: str) -> bool:
+        """The index may still list files below what is now a link."""
+        return bool(folder) and (
+            is_shadowed(folder.rpartition("/")[0]) or os.path.islink(f"{top}/{folder}")
         )
-        if shadowed or _left_out(path, excluded) or not os.path.lexists(place):
+
+    for path in listed:
+        if is_shadowed(path.rpartition("/")[0]) or _left_out(path, excluded):
             continue
-        if os.path.islink(place) or not os.path.isdir(place):
-            yield path
-        elif os.path.exists(f"{place}/.git"):
+        try:
+            status = os.lstat(f"{top}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if not stat.S_ISDIR(status.st_mode):
+            yield path, status
+        elif os.path.exists(f"{top}/{path}/.git"):
             yield from _nested(root, path, excluded)
 
 
-def _nested(root: Path, folder: str, excluded: Excluded) -> Iterator[str]:
+def _nested(root: Path, folder: str, excluded: Excluded) -> Listing:
     inner = _unignored(root / folder, lambda path: excluded(f"{folder}/{path}"))
-    return (f"{folder}/{path}" for path in inner)
+    return ((f"{folder}/{path}", status) for path, status in inner)
 
 
-def _everything(root: Path, excluded: Excluded) -> Iterator[str]:
+def _everything(root: Path, excluded: Excluded) -> Listing:
     def wanted(path: str, entry: os.DirEntry[str]) -> bool:
         return entry.name not in paths.NEVER_IN_A_TREE and not excluded(path)
 
     for path, entry in files.walk(root, wanted):
         if not entry.is_dir(follow_symlinks=False) and wanted(path, entry):
-            yield path
+            yield path, entry.stat(follow_symlinks=False)
 
 
 def _left_out(path: str, excluded: Excluded) -> bool:

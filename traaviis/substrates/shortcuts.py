@@ -1,0 +1,50 @@
+"""Results of work on large trees, cached for as long as the objects that it stored are whole."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+from traaviis import __version__
+from traaviis.objects import ids, records
+from traaviis.objects.refusal import Refusal
+from traaviis.objects.store import Batch
+from traaviis.sandbox.cache import Cache
+
+View = TypeVar("View")
+
+_KIND = "shortcut"
+
+
+class _Shortcut(msgspec.Struct):
+    result: msgspec.Raw
+    keys: list[bytes]
+    seal: bytes
+
+
+def recall(batch: Batch, work: object, view: type[View]) -> View | None:
+    """Return what some work last gave, unless one of its objects is lost or damaged."""
+    with contextlib.suppress(OSError, Refusal):
+        if kept := Cache().recall(_KIND, _key(batch, work)):
+            shortcut = msgspec.msgpack.decode(kept, type=_Shortcut)
+            if batch.store.seal(shortcut.keys) == shortcut.seal:
+                return msgspec.msgpack.decode(shortcut.result, type=view)
+    return None
+
+
+def remember(batch: Batch, work: object, result: object, stored: Iterable[str]) -> None:
+    """`stored` names what the work has just put in the batch, or found to be whole."""
+    batch.flush()
+    oids = set(stored)
+    for oid in [oid for oid in oids if ids.kind_of(oid) == "snap"]:
+        oids.update(records.parts_of(batch.record(oid)))
+    keys = sorted(map(ids.to_key, oids))
+    shortcut = _Shortcut(msgspec.Raw(msgspec.msgpack.encode(result)), keys, batch.store.seal(keys))
+    # Without a cache the work is only done again.
+    with contextlib.suppress(OSError, Refusal):
+        Cache().remember(_KIND, _key(batch, work), msgspec.msgpack.encode(shortcut))
+
+
+def _key(batch: Batch, work: object) -> object:
+    return [__version__, str(batch.path), work]
