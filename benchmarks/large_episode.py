@@ -1,6 +1,7 @@
 """One large episode, and the harness's share on the corpus: `scripts/bench large_episode`.
 
 Each command is set beside the bare work: the same agent and tests, run with no harness.
+Times are the processor's, and `eval --output` comes first, so it finds nothing cached.
 An argument scales the inputs, and `PARTS` chooses among them.
 """
 
@@ -16,7 +17,7 @@ from common import TRVS, row, run, seconds, workbench
 
 CORPUS = Path(__file__).resolve().parent.parent / "examples/corpus/build.py"
 EDIT = "sed -i 's/= 0/= 1/' pkg/*/*.py"
-PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
+PYTEST = ("-m", "pytest", "-qs", "--tb=no", "-pno:cacheprovider", "-pno:logging", "-pno:warnings")
 
 # `trvs`, which also writes down for how long its agents and tests ran.
 CLOCKED = """
@@ -65,8 +66,8 @@ def write_lab(name: str, modules: int, tests: int) -> None:
     run(TRVS, "pack", name)
 
 
-def bare_work(name: str, tested: bool) -> tuple[float, float]:
-    """Return what the agent with git's record of its change costs, and what the tests cost."""
+def bare_work(name: str, tested: bool) -> tuple[float, float, float]:
+    """Return the cost of the agent with git's record of it, and of the tests, cold and warm."""
     shutil.copytree(f"{name}/repo", f"{name}/bare")
 
     def inside(script: str) -> float:
@@ -74,36 +75,36 @@ def bare_work(name: str, tested: bool) -> tuple[float, float]:
 
     inside("git init -q && git add -A")
     agent = inside(f"{EDIT} && git add -A && git write-tree")
-    if not tested:
-        return agent, inside("grep -q '= 1' pkg/p0/m0.py")
-    [python] = Path("cache/entries").glob("toolchain-*/content/bin/python")
-    suite = f"PYTHONDONTWRITEBYTECODE= {python.absolute()} {' '.join(PYTEST)}"
-    inside(suite)
-    return agent, inside(suite)
+    suite = "grep -q '= 1' pkg/p0/m0.py"
+    if tested:
+        [python] = Path("cache/entries").glob("toolchain-*/content/bin/python")
+        suite = f"PYTHONDONTWRITEBYTECODE= {python.absolute()} {' '.join(PYTEST)}"
+    return agent, inside(suite), inside(suite)
 
 
 def measure(title: str, name: str, modules: int, tests: int) -> None:
     write_lab(name, modules, tests)
     agent, out = ("--agent", "sh", "-c", EDIT), f"{name}/out"
-    run(TRVS, "eval", name, "--output", out, *agent)
-    editing, testing = bare_work(name, bool(tests))
+    first = processor_time(lambda: run(TRVS, "eval", name, "--output", out, *agent))
+    editing, compiling, testing = bare_work(name, bool(tests))
     start = processor_time(lambda: run(TRVS, "run-agent", "--help"))
     printed = [b""]
 
+    def report(label: str, cost: float, floor: float) -> None:
+        times = f"{cost:.2f} s against {start + floor:.2f} s"
+        row(f"{title}: `{label}`", f"{cost / (start + floor):.2f}x ({times})", "2x")
+
     def timed(label: str, floor: float, *arguments: object, stdin: bytes | None = None) -> None:
         cost = processor_time(lambda: printed.append(run(TRVS, *arguments, stdin=stdin)))
-        floor += start
-        row(
-            f"{title}: `{label}`", f"{cost / floor:.2f}x ({cost:.2f} s against {floor:.2f} s)", "2x"
-        )
+        report(label, cost, floor)
 
+    report("eval --output", first, editing + compiling + testing)
     timed("eval-one", editing + testing, "eval-one", name, "--json", *agent)
     assert json.loads(printed[-1])["reward"] == 1
     timed("run-agent", editing, "run-agent", f"tasks/{name}/edit", *agent)
     timed("score", testing, "score", stdin=printed[-1])
     timed("check", editing + 2 * testing, "check", name, "--repeat", 1)
     timed("verify-episode", editing + 2 * testing, "verify-episode", *Path(out).glob("episode-*"))
-    timed("eval --output", editing + testing, "eval", name, "--output", f"{out}-2", *agent)
 
 
 def corpus(repeat: int) -> None:

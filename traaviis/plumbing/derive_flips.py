@@ -13,13 +13,17 @@ from traaviis.objects.trees import Changes
 from traaviis.substrates.problems import Problem
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.observations import Observation, run_plan, runner_missing
+from traaviis.substrates.repository.observations import (
+    Observation,
+    last_lines,
+    run_plan,
+    runner_missing,
+)
 from traaviis.substrates.repository.plan import Command, Expectation
 from traaviis.substrates.repository.submission import apply_diff
 
 # A longer list names whole files and classes where it can.
 _MAX_SPELLED_OUT = 20
-_MAX_LOG_LINES = 15
 _MAX_QUOTED = 200
 
 
@@ -29,8 +33,7 @@ class _Run:
     log: bytes
 
     def problem(self, code: str, cause: str, tests: Collection[str] = ()) -> Problem:
-        lines = self.log.decode(errors="replace").strip().splitlines()
-        return Problem(code, cause, sorted(tests), "\n".join(lines[-_MAX_LOG_LINES:]))
+        return Problem(code, cause, sorted(tests), last_lines(self.log))
 
 
 def derive_flips(fixture: Fixture, solution: bytes, repeat: int) -> Document | Problem:

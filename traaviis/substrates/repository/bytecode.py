@@ -110,13 +110,13 @@ def _kept(fixture: Fixture) -> dict[str, _Compiled]:
 
 def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
     assert fixture.plan
+    known = fixture.start.files.keys() | fixture.imposed.files.keys()
     # Where pytest is the subject, a change may alter how it rewrites tests.
-    is_pytest = any("_pytest" in path.split("/") for path in fixture.start.paths)
+    is_pytest = any("_pytest" in path.split("/") for path in known)
     sources = {
         path: source
         for path, status in workspace.touched(lambda folder: folder == ".git").written.items()
-        if stat.S_ISREG(status.st_mode) and (source := _source_of(path))
-        if source in fixture.start.files or source in fixture.imposed.files
+        if stat.S_ISREG(status.st_mode) and (source := _source_of(path)) and source in known
         if paths.is_safe(path) and not (is_pytest and "-pytest-" in path)
     }
     if not sources:

@@ -14,11 +14,14 @@ from traaviis.substrates.repository.expectations import (
     patched_miss,
 )
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.observations import Observation, run_plan, runner_missing
+from traaviis.substrates.repository.observations import (
+    Observation,
+    last_lines,
+    run_plan,
+    runner_missing,
+)
 from traaviis.substrates.repository.plan import Plan
 from traaviis.substrates.repository.submission import apply_diff
-
-_MAX_LOG_LINES = 15
 
 
 @dataclass
@@ -116,5 +119,4 @@ def _first(misses: Iterator[Miss | None]) -> Miss | None:
 
 
 def _problem(code: str, cause: str, miss: Miss, run: _Run) -> Problem:
-    lines = run.log.decode(errors="replace").strip().splitlines()
-    return Problem(code, cause, list(miss.tests), "\n".join(lines[-_MAX_LOG_LINES:]))
+    return Problem(code, cause, list(miss.tests), last_lines(run.log))

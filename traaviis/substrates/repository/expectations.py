@@ -1,6 +1,6 @@
 """What a command must show before the change and after it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from traaviis.substrates.repository.names import Names
@@ -39,15 +39,13 @@ def baseline_miss(command: Command, seen: Observation) -> Miss | None:
         return Miss("the runner passes a test that must fail")
     if not seen.tests and not seen.uncollected:
         return Miss("no test ran")
-    names = Names(seen)
+    names, may_be_hidden = Names(seen), _hidden_by(seen.uncollected)
     fail_to_pass = command.fail_to_pass or []
     # A test may be out of reach until the fix, and its parameters may come from the source.
     unknown = [
         test
         for test in fail_to_pass
-        if not (
-            _may_be_uncollected(test, seen) or seen.tests.get(test.partition("::")[0]) == "skipped"
-        )
+        if not (may_be_hidden(test) or seen.tests.get(test.partition("::")[0]) == "skipped")
         and not (names.matching(test) or names.matching(test.partition("[")[0]))
     ]
     if unknown:
@@ -55,18 +53,21 @@ def baseline_miss(command: Command, seen: Observation) -> Miss | None:
     if passing := [t for t in fail_to_pass if not _not_passed(names.expand([t]), seen.tests)]:
         return Miss("a `fail_to_pass` test passes already", dict.fromkeys(passing, "passed"))
     kept = _not_passed(names.expand(command.pass_to_pass or []), seen.tests)
-    if unknown := [t for t in kept if kept[t] == "missing" and not _may_be_uncollected(t, seen)]:
+    if unknown := [t for t in kept if kept[t] == "missing" and not may_be_hidden(t)]:
         return Miss("a `pass_to_pass` id matches no test", dict.fromkeys(unknown, "missing"))
     broken = {test: outcome for test, outcome in kept.items() if outcome == "failed"}
     return Miss("a `pass_to_pass` test does not pass", broken) if broken else None
 
 
-def _may_be_uncollected(test: str, seen: Observation) -> bool:
-    file = test.partition("::")[0]
-    return any(
-        module == file or not (file.endswith(".py") and _names_its_tests(module))
-        for module in seen.uncollected
-    )
+def _hidden_by(uncollected: Collection[str]) -> Callable[[str], bool]:
+    """Return the test of whether an id may belong to a module that could not be collected."""
+    modules, hides_any = set(uncollected), not all(map(_names_its_tests, uncollected))
+
+    def may_be_hidden(test: str) -> bool:
+        file = test.partition("::")[0]
+        return hides_any or file in modules or (bool(modules) and not file.endswith(".py"))
+
+    return may_be_hidden
 
 
 def never_seen(command: Command, runs: Iterable[Observation]) -> list[str]:

@@ -25,6 +25,7 @@ MAX_REPORT_BYTES = 64 << 20
 MAX_LOG_BYTES = 256 << 10
 
 _SIGNATURE_BYTES = 64
+_QUOTED_LINES = 15
 
 
 class Observation(msgspec.Struct, omit_defaults=True):
@@ -74,6 +75,10 @@ def run_plan(
     if any(fixture.sandbox.was_tripped_by_overlay(log) for _, _, log in results):
         return list(run_all(as_copy=True))
     return results
+
+
+def last_lines(log: bytes) -> str:
+    return "\n".join(log.decode(errors="replace").strip().splitlines()[-_QUOTED_LINES:])
 
 
 def runner_missing(log: bytes) -> Refusal:
