@@ -103,8 +103,6 @@ def run(app: ASGIApp, address: Address, listener: socket.socket, stop: Callable[
         timeout_keep_alive=120,
         timeout_graceful_shutdown=10,
     )
-    # Connections inherit this. Without it, each answer's second write waits 40 ms for an ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     Server(settings).run([listener])
 
 

@@ -17,6 +17,9 @@ from traaviis.plumbing.open_environment import Environment, Labels
 from traaviis.plumbing.runs import Record, Run
 from traaviis.plumbing.unpack_objects import unpack_objects
 
+# By episode: its task, and the part of an entry that follows from its receipt.
+Outcomes = dict[str, tuple[str, Document]]
+
 
 class _Persistence(Struct):
     requested: bool
@@ -53,7 +56,19 @@ def entries_of(index: Document, source: object) -> list[Entry]:
     return convert(index, _Index, source).episodes
 
 
-def gaps(store: Store, kept: Kept, entries: list[Entry]) -> Iterator[str]:
+def outcomes_of(store: Store, entries: list[Entry]) -> Outcomes:
+    """Read each episode once, however many attempts share it."""
+    outcomes = {}
+    for episode_id in dict.fromkeys(entry.episode_id for entry in entries if entry.episode_id):
+        receipt = ids.with_id(episode_id, store.document(episode_id))
+        outcomes[episode_id] = (
+            convert(receipt, Receipt, episode_id).task_id,
+            runs.outcome_of(receipt),
+        )
+    return outcomes
+
+
+def gaps(store: Store, kept: Kept, entries: list[Entry], outcomes: Outcomes) -> Iterator[str]:
     """Every task and attempt of the split needs exactly one entry, with an episode."""
     header, tasks = kept.header, kept.header.task_ids
     if header.env_id:
@@ -69,20 +84,17 @@ def gaps(store: Store, kept: Kept, entries: list[Entry]) -> Iterator[str]:
             yield f"attempt {attempt} at {task} has no entry"
         elif entry.episode_id is None:
             yield f"attempt {attempt} at {entry.name} has no episode, so nothing shows how it went"
-        elif store.document(entry.episode_id).get("task_id") != task:
+        elif outcomes[entry.episode_id][0] != task:
             yield f"attempt {attempt} at {entry.name} lists the episode of another task"
 
 
-def derive_index(store: Store, kept: Kept, index: Document, entries: list[Entry]) -> Document:
+def derive_index(
+    store: Store, kept: Kept, index: Document, entries: list[Entry], outcomes: Outcomes
+) -> Document:
     """Build the index again, taking from it only labels and what no receipt holds."""
     run = Run(store, kept.name, kept.header)
     for entry in entries:
-        outcome: Document = {}
-        if entry.episode_id:
-            load(store, entry.episode_id, Receipt)
-            outcome = runs.outcome_of(
-                ids.with_id(entry.episode_id, store.document(entry.episode_id))
-            )
+        outcome = outcomes[entry.episode_id][1] if entry.episode_id else {}
         labels = {key: getattr(entry, key) for key in ("error", *runs.Slot._fields)}
         run.records[entry.task_id, entry.attempt] = Record(**labels, **outcome)
     exported = {str(entry.episode_id): entry.persistence.error for entry in entries}
@@ -93,7 +105,7 @@ def derive_index(store: Store, kept: Kept, index: Document, entries: list[Entry]
 
 def untruths(store: Store, kept: Kept, index: Document, derived: Document) -> Iterator[str]:
     for stated, true in zip(index["episodes"], derived["episodes"], strict=False):
-        for key in (key for key in true if stated.get(key) != true[key]):
+        for key in () if stated == true else (key for key in true if stated.get(key) != true[key]):
             yield f"{true['name']} lists {key} {stated.get(key)!r}; its receipt gives {true[key]!r}"
     # The `score` verb keeps no summary.
     for key in (index.keys() | derived.keys() - {"summary"}) - {"episodes"}:

@@ -14,7 +14,6 @@ from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing import runs
 from traaviis.plumbing.runs import Header, Run
-from traaviis.substrates.exports import EVALUATION
 
 
 class _Entry(Struct):
@@ -91,6 +90,8 @@ def read_index(store: Store, kept: Kept) -> Document:
 
 def exported_index(name: str | Path) -> Document | None:
     """Read an `evaluation.json`, or the folder that holds one, if that is what `name` is."""
+    from traaviis.substrates.exports import EVALUATION
+
     file = next(filter(os.path.isfile, (Path(name, EVALUATION), Path(name))), None)
     if file is None:
         return None

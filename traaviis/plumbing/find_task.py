@@ -11,9 +11,6 @@ from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.open_environment import is_package, open_environment
 from traaviis.plumbing.rev_parse import refs_named, rev_parse
-from traaviis.plumbing.verify_closure import verify_closure
-from traaviis.substrates import exports
-from traaviis.substrates.admission import Folder, altered
 
 
 class FoundTask(NamedTuple):
@@ -54,6 +51,10 @@ def _task_refs(store: Store, name: str) -> list[str]:
 
 
 def _from_file(store: Store, file: Path) -> FoundTask:
+    from traaviis.plumbing.verify_closure import verify_closure
+    from traaviis.substrates import exports
+    from traaviis.substrates.admission import Folder, altered
+
     document = parse(file.read_bytes(), file, "ENV_MALFORMED")
     task_id = ids.document_id("task", document)
     if document.get("task_id", task_id) != task_id:

@@ -15,9 +15,7 @@ from traaviis.objects.documents import Bundle, Change, Manifest, convert, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.harness import ANSWERS_NOTE
 from traaviis.plumbing.rev_parse import rev_parse
-from traaviis.substrates.admission import Folder, admit_package
 from traaviis.substrates.packages import MANIFEST
 
 LABELS_NOTE = "labels"
@@ -78,6 +76,8 @@ def open_environment(store: Store, name: str | Path | Environment) -> Environmen
     if isinstance(name, Environment):
         return name
     if is_package(name) or os.path.isfile(name):
+        from traaviis.substrates.admission import Folder, admit_package
+
         with store.batch() as batch:
             _, bundle_id = admit_package(Folder.open(batch, Path(name)))
             environment = of_bundle(batch, bundle_id, Path(name).resolve())
@@ -141,6 +141,8 @@ def adopt(batch: Batch, environment: Environment) -> None:
 
 def name_environment(batch: Batch, environment: Environment, answers: Iterable[Path]) -> None:
     """Point the refs of an environment's name at it, its splits and its tasks."""
+    from traaviis.plumbing.harness import ANSWERS_NOTE
+
     name, ref = environment.name, f"envs/{environment.name}"
     targets: dict[str, str | None] = {ref: environment.id}
     for prefix in (f"tasks/{name}/", f"splits/{name}/"):

@@ -11,7 +11,7 @@ from traaviis.objects.documents import Manifest, Receipt, TaskSpec, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing import find_runs, runs
-from traaviis.plumbing.explain import Explainer
+from traaviis.plumbing.explain import record_of
 from traaviis.plumbing.find_task import task_name
 from traaviis.plumbing.open_environment import Environment, open_environment
 from traaviis.plumbing.rev_parse import rev_parse
@@ -64,7 +64,7 @@ def _source(store: Store, source: str | Path) -> tuple[Header, list[Record]]:
     else:
         episode_id = rev_parse(store, str(source), "episode")
     receipt = load(store, episode_id, Receipt)
-    record = Explainer(store).record_of(episode_id)[1] or Record(
+    record = record_of(store, episode_id)[1] or Record(
         task_id=receipt.task_id,
         name=task_name(store, receipt.task_id),
         attempt=1,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from traaviis.kernel import reward
 from traaviis.kernel.protocol import Task
+from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Objects
 from traaviis.plumbing.runs import Header, Slot
@@ -44,5 +45,6 @@ def header_of(
 
 
 def reward_range(objects: Objects, task_ids: Iterable[str]) -> tuple[float, float]:
-    ranges = [reward.bounds(Task.load(objects, task_id).reward) for task_id in task_ids]
+    one_of_each = {load(objects, task_id, TaskSpec).reward_id: task_id for task_id in task_ids}
+    ranges = [reward.bounds(Task.load(objects, each).reward) for each in one_of_each.values()]
     return min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=1)

@@ -7,16 +7,18 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs, to_builtins
 
-from traaviis.kernel.receipts import Episode
 from traaviis.objects import files, ids, refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY, Status, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Store
+
+if TYPE_CHECKING:
+    from traaviis.kernel.receipts import Episode
 
 HEADER_NOTE = "run"
 RECORD_NOTES = "attempts/"
@@ -99,7 +101,7 @@ class Record(Struct, kw_only=True):
     usage: dict[str, int | float] = {}
 
     @classmethod
-    def of(cls, slot: Slot, episode: Episode) -> "Record":
+    def of(cls, slot: Slot, episode: "Episode") -> "Record":
         return cls(
             **slot._asdict(),
             **outcome_of(episode.receipt),
@@ -112,8 +114,11 @@ class Record(Struct, kw_only=True):
         return Slot(self.task_id, self.name, self.attempt)
 
     def entry(self) -> Document:
-        notes = ("files", "seconds", "usage", *(() if self.rescored_from else ["rescored_from"]))
-        return {key: getattr(self, key) for key in self.__struct_fields__ if key not in notes}
+        entry = structs.asdict(self)
+        del entry["files"], entry["seconds"], entry["usage"]
+        if not self.rescored_from:
+            del entry["rescored_from"]
+        return entry
 
 
 # The kept attempts that can be asked to run again.

@@ -1,38 +1,22 @@
 """`check`: find bad tasks before an agent is paid for."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 
-from traaviis.kernel.protocol import Task
-from traaviis.objects.refusal import Refusal
-from traaviis.objects.store import Batch, Objects
+from traaviis.plumbing.check_tasks import TaskCheck, check_tasks
 from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.episodes import TASK_FAULTS
 from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.open_environment import members_of, open_environment, store_for
+from traaviis.plumbing.open_environment import open_environment, store_for
 from traaviis.plumbing.options import confinement_options
-from traaviis.plumbing.pools import Listener, Needs, Pool, Work
+from traaviis.plumbing.pools import Pool
 from traaviis.porcelain.cluster import pool_option
 from traaviis.report.summary import counted
 from traaviis.sandbox.launch import Confinement
-from traaviis.substrates.packages import SOLUTIONS
-from traaviis.substrates.problems import Problem, Solution, solution_of
 
 _MAX_LISTED = 10
-
-
-@dataclass(frozen=True)
-class TaskCheck:
-    task_id: str
-    name: str
-    # `ok`, `bad`, or `error` if the task could not be run here.
-    status: str
-    has_solution: bool
-    problems: list[Problem]
 
 
 def check(
@@ -45,51 +29,7 @@ def check(
 ) -> list[TaskCheck]:
     """Run each task's tests `repeat` times as it is, and as often with its solution."""
     opened = open_environment(harness.store, environment)
-    bundle_id, names = opened.labels.bundle_id, opened.task_names()
-    members = members_of(harness.store, bundle_id) if bundle_id else {}
-    solutions = {path: file for path, file in members.items() if path.startswith(SOLUTIONS)}
-    work = _Checks(opened.manifest.substrate_profile, repeat)
-    tasks = [_Task(each, names[each], solution_of(solutions, each)) for each in opened.tasks(split)]
-    results: dict[str, TaskCheck] = {}
-
-    def finished(result: TaskCheck) -> None:
-        results[result.task_id] = result
-        on_result(result)
-
-    harness.perform(work, tasks, Listener(finished))
-    return [results[task.id] for task in tasks]
-
-
-class _Task(NamedTuple):
-    id: str
-    name: str
-    solution: Solution
-
-
-@dataclass(frozen=True)
-class _Checks(Work[_Task, TaskCheck]):
-    profile: str
-    repeat: int
-
-    def needs(self, objects: Objects, item: _Task) -> Needs:
-        laid = item.solution.values() if isinstance(item.solution, dict) else [item.solution]
-        return Needs(item.id, [file.blob for file in laid if file])
-
-    def do(self, harness: Harness, item: _Task, batch: Batch) -> TaskCheck:
-        task, kernel = Task.load(harness.store, item.id), harness.kernel([item.id], self.profile)
-        unwired = set(task.spec.verifier_plan.required) - harness.registry.wire(task).keys()
-        problems = [Problem("VERIFIER_MISSING", f"`{name}` has no verifier") for name in unwired]
-        try:
-            problems += harness.substrate(self.profile).check(
-                kernel, task, item.solution, self.repeat
-            )
-            status = "bad" if problems else "ok"
-        except Refusal as refusal:
-            if refusal.code not in TASK_FAULTS:
-                raise
-            problems.append(Problem(refusal.code, f"{refusal.cause}; {refusal.hint}"))
-            status = "error"
-        return TaskCheck(item.id, item.name, status, item.solution is not None, problems)
+    return check_tasks(harness, opened, split, repeat, on_result)
 
 
 def _print_check(result: TaskCheck, *, err: bool) -> None:

@@ -12,7 +12,6 @@ from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs
 from traaviis.plumbing.console import json_option, print_json, say, table
 from traaviis.plumbing.options import confinement_options
-from traaviis.plumbing.replay import sources
 from traaviis.report import comparison
 from traaviis.report.paired import paired_sentence, verdict
 from traaviis.report.summary import figure, sentences
@@ -33,6 +32,8 @@ def compare(
             store = stack.enter_context(Store())
         one, other = (find_runs.find_index(store, name) for name in (left, right))
         if one is None and other is None:
+            from traaviis.plumbing.replay import sources
+
             found = stack.enter_context(sources(store, confinement, None))
             return comparison.of_episodes(*found.closed_pair(left, right))
     if one is None or other is None:

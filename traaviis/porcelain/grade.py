@@ -7,16 +7,16 @@ from pathlib import Path
 import click
 from msgspec import structs
 
-from traaviis.adapters import swebench_files
 from traaviis.adapters.lab import label
 from traaviis.adapters.swebench_files import Prediction, read_predictions
+from traaviis.adapters.swebench_outcomes import failures_of, never_ran, summary_of
 from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.documents import REPOSITORY, Receipt, load
+from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.refusal import Refusal
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Batch
 from traaviis.plumbing.console import json_option, say
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
@@ -88,14 +88,14 @@ def grade(
     exporter = exporter_for(harness, output, environment.origin)
     with Run.begin(store, header, name, resume=resume) as run:
         evaluation = fill(harness, run, slots, predicted, exporter, progress or Progress())
-    evidence = _test_evidence(store, evaluation)
-    if unrun := [task for task, detail in evidence.items() if _never_ran(detail)]:
+    evidence = failures_of(store, evaluation.index)
+    if unrun := [task for task, detail in evidence.items() if never_ran(detail)]:
         warn(
             f"{_some(unrun, 'task')} ran no test, with the patch or without it. A requirement "
             "may be missing: `trvs check` shows the log"
         )
     if summary:
-        document = _summary(evaluation, [slot.name for slot in every], diffs, evidence)
+        document = summary_of(evaluation.index, [slot.name for slot in every], diffs, evidence)
         write_output(Path(summary), [pretty(document).decode()])
     return evaluation
 
@@ -145,51 +145,6 @@ def _attempt(fixture: Fixture, diff: bytes, batch: Batch) -> Attempt:
         attempt = read_attempt(fixture, workspace, [event], batch, Secrets(), handed_in)
     facts = {"execution_facts_version": "residency.execution-facts.v1", "runner": _RUNNER}
     return structs.replace(attempt, execution_facts=facts | attempt.execution_facts)
-
-
-def _test_evidence(store: Store, evaluation: Evaluation) -> dict[str, Document]:
-    """Return what the tests showed, by name, for each task that they judged and failed."""
-    found = {}
-    for entry in evaluation.index["episodes"]:
-        if entry["status"] == "ok" and not entry["solved"]:
-            evidence = load(store, entry["episode_id"], Receipt).verification_evidence.get("tests")
-            if evidence:
-                found[entry["name"]] = store.document(evidence.digest)["detail"]
-    return found
-
-
-def _never_ran(detail: Document) -> bool:
-    runs = [*detail.get("baseline", ()), *detail.get("patched", ())]
-    return "patched" in detail and all(run.get("tests") == {} for run in runs)
-
-
-def _summary(
-    evaluation: Evaluation,
-    names: list[str],
-    diffs: Mapping[str, bytes],
-    evidence: Mapping[str, Document],
-) -> Document:
-    outcomes, faults = dict.fromkeys(names, "incomplete"), {}
-    for entry in evaluation.index["episodes"]:
-        name = entry["name"]
-        if name not in diffs:
-            continue
-        if not diffs[name].strip():
-            outcomes[name] = "empty_patch"
-        elif entry["reward"] is None:
-            outcomes[name], faults[name] = "error", entry["error"]
-        elif entry["solved"]:
-            outcomes[name] = "resolved"
-        else:
-            cut_short = name in evidence and _cut_short(evidence[name])
-            outcomes[name] = "error" if cut_short else "unresolved"
-    return swebench_files.summary(outcomes, faults)
-
-
-def _cut_short(detail: Document) -> bool:
-    """SWE-bench counts a patch that does not apply, and a timeout, apart from `unresolved`."""
-    runs = detail.get("patched")
-    return not runs or any(run.get("error") == "timed_out" for run in runs)
 
 
 @click.command("grade")

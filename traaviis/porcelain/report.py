@@ -70,7 +70,7 @@ def _of_diffs(store: Store, name: str) -> find_runs.Kept:
 def _predictions(store: Store, contents: Contents) -> Iterator[str]:
     explainer = Explainer(store)
     for model, record in contents.each_attempt():
-        diff = explainer.explain(record.episode_id, record).diff if record.episode_id else b""
+        diff = explainer.explain(record.episode_id).diff if record.episode_id else b""
         yield prediction_line(record.name, model, diff)
 
 

@@ -1,11 +1,7 @@
 """`show`: explain an episode, a task, an environment, an evaluation, a batch or a map."""
 
 import contextlib
-import json
 import os
-import shlex
-from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -16,25 +12,16 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
-from traaviis.plumbing.console import json_option, print_json, printable, say, table, write
-from traaviis.plumbing.explain import Explainer, Explanation, play_back
+from traaviis.plumbing.console import json_option, print_json, printable, write
+from traaviis.plumbing.explain import Explainer, play_back, record_of
 from traaviis.plumbing.find_runs import Kept, describe_run
 from traaviis.plumbing.find_task import task_name
 from traaviis.plumbing.open_environment import describe, is_package, open_environment
 from traaviis.plumbing.rev_parse import rev_parse
-from traaviis.porcelain.printing import (
-    one_line,
-    print_ranking,
-    result_of,
-)
-from traaviis.porcelain.show_map import describe_file, describe_map, print_map, print_rewards
-from traaviis.report.summary import figure, sentences
-from traaviis.substrates import exports
+from traaviis.porcelain.show_map import describe_file, describe_map
+from traaviis.porcelain.show_text import print_shown
 
 _MAX_ROWS = 30
-_MAX_COMMAND = 200
-_MAX_LOG_LINES = 60
-_COLORS = {"pass": "green", "fail": "red", "error": "red"}
 
 
 def show(
@@ -56,8 +43,10 @@ def _describe(store: Store, name: str | Path, rows: int | None, step: int | None
         return describe_file(name)
     if is_package(name):
         return _environment(store, name)
-    if os.path.isfile(Path(name, exports.INDEX)):
-        return _episode(store, exports.Importer(store).read(Path(name)), step)
+    if _is_export(name):
+        from traaviis.substrates.exports import Importer
+
+        return _episode(store, Importer(store).read(Path(name)), step)
     if kept := find_runs.find_run(store, str(name)):
         return _run(store, kept, rows)
     oid = rev_parse(store, str(name).rstrip("/"))
@@ -73,6 +62,14 @@ def _describe(store: Store, name: str | Path, rows: int | None, step: int | None
 
 def _is_world_file(name: str | Path) -> bool:
     return Path(name).suffix.lower() == ".wrl" and not os.path.isdir(name)
+
+
+def _is_export(name: str | Path) -> bool:
+    if not os.path.isdir(name):
+        return False
+    from traaviis.substrates.exports import INDEX
+
+    return os.path.isfile(Path(name, INDEX))
 
 
 def _task(store: Store, task_id: str) -> Document:
@@ -102,15 +99,19 @@ def _run(store: Store, kept: Kept, rows: int | None) -> Document:
 
 
 def _episode(store: Store, episode_id: str, step: int | None) -> Document:
-    found: Explanation = Explainer(store).explain(episode_id)
-    notes = found.record.files if found.record else {}
+    found = Explainer(store).explain(episode_id)
+    evaluation, record = record_of(store, episode_id)
+    task_id, notes = found.receipt.task_id, record.files if record else {}
     texts = {"stdout": found.stdout, "stderr": found.stderr, "diff": found.diff}
-    played = found.film and play_back(store, found.receipt["task_id"], found.receipt["trace_id"])
+    played = found.film and play_back(store, task_id, found.receipt.trace_id)
     return {
         "kind": "episode",
-        **asdict(found),
-        "name": found.record.name if found.record else task_name(store, found.receipt["task_id"]),
-        "record": to_builtins(found.record),
+        "name": record.name if record else task_name(store, task_id),
+        "receipt": ids.with_id(episode_id, store.document(episode_id)),
+        **{part: getattr(found, part) for part in ("verdicts", "violations", "finding", "film")},
+        "command": found.event.command,
+        "evaluation": evaluation,
+        "record": to_builtins(record),
         "map": describe_map(*played, step) if played else None,
         **{key: data.decode(errors="replace") for key, data in texts.items()},
         "logs": {
@@ -121,167 +122,17 @@ def _episode(store: Store, episode_id: str, step: int | None) -> Document:
     }
 
 
-def _brief(argv: list[str]) -> str:
-    line = shlex.join(argv)
-    return line if len(line) <= _MAX_COMMAND else f"{line[:_MAX_COMMAND]}..."
-
-
-def _quote(title: str, text: str, limit: int | None) -> None:
-    lines = text.rstrip().splitlines()
-    if lines:
-        cut = limit is not None and len(lines) > limit
-        say(f"\n{title}" + (f" (last {limit} lines; --all shows all)" if cut else ""), bold=True)
-        say("\n".join(f"  | {line}" for line in lines[-(limit or 0) :]))
-
-
-def _print_episode(shown: Document, limit: int | None) -> None:
-    receipt, record = shown["receipt"], shown["record"] or {}
-    facts, outcome = receipt["execution_facts"] or {}, runs.outcome_of(receipt)
-    exit_code = (facts.get("agent_process") or {}).get("exit_code")
-    ending = f"{outcome['ending'] or 'remote'}" + (f", exit code {exit_code}" if exit_code else "")
-    ending += ", output cut" if outcome["flooded"] else ""
-    spent = [f"{what} {seconds:.2f} s" for what, seconds in record.get("seconds", {}).items()]
-    spent += [f"{what} {value:g}" for what, value in record.get("usage", {}).items()]
-    kept = [f"{name} {ids.short(blob)}" for name, blob in record.get("files", {}).items()]
-    fields = {
-        "task": f"{shown['name']} ({ids.short(receipt['task_id'])})",
-        "reward": f"{figure(receipt['reward'])}, {receipt['status']}",
-        "agent": f"{_brief(shown['command'])}: {ending}".lstrip(": ") if facts else "not started",
-        "trespass": ", ".join(shown["violations"][:limit]),
-        "set aside": ", ".join(facts.get("protected_paths_set_aside", ())[:limit]),
-        "left out": ", ".join(facts.get("files_left_out", ())),
-        "kept in": shown["evaluation"],
-        "spent": ", ".join(spent),
-        "notes": ", ".join(kept),
-    }
-    say(receipt["episode_id"], bold=True)
-    say("\n".join(table([["", name, value] for name, value in fields.items() if value])) + "\n")
-    for signal, verdict in shown["verdicts"].items():
-        detail = verdict["detail"]
-        why = f": {detail['reason']}" if "reason" in detail else ""
-        say(
-            f"{signal} {verdict['state']}{why}".replace("\n", " "),
-            color=_COLORS.get(verdict["state"]),
-        )
-        unmet = [["", state, test] for test, state in detail.get("unmet", {}).items()]
-        for line in table(unmet[:limit]):
-            say(line)
-    if finding := shown["finding"]:
-        cited = (
-            f"{c.get('path')}:{c.get('start_line')}"
-            for c in finding["citations"]
-            if isinstance(c, dict)
-        )
-        _quote("finding", "\n".join([str(finding["statement"]), *cited]), limit)
-    if shown["verdicts"].get("tests", {}).get("state") != "pass" or limit is None:
-        for label, text in shown["logs"].items():
-            _quote(label, text, limit)
-    if shown["map"]:
-        print_map(shown["map"])
-        print_rewards(shown["map"], limit)
-    elif film := shown["film"]:
-        epochs = enumerate(zip(film["films"], film["epoch_batches"], strict=False), 1)
-        lines = (f"{t:>4}  {digest[:12]}  {json.dumps(claims)}" for t, (digest, claims) in epochs)
-        _quote(f"film {receipt['trace_id']}", "\n".join(lines), limit)
-    for stream in ("stdout", "stderr"):
-        _quote(f"agent's {stream}", shown[stream], limit and 10)
-    if shown["diff"]:
-        # Last and unindented, so that all of this can be piped to `git apply`.
-        say()
-        write("\r\n".join(map(printable, shown["diff"].split("\r\n"))).encode())
-
-
-def _task_lines(shown: Document) -> Iterator[list[str]]:
-    task, policy = shown["task"], shown["task"].get("agent_run_policy", {})
-    weights = (f"{name} {signal['weight']}" for name, signal in shown["reward"]["signals"].items())
-    yield ["subject", ", ".join(map(str, task["subject"].values()))]
-    yield ["goal", json.dumps(task["world"]["goal"]) if "world" in task else ""]
-    yield ["hidden", (task.get("hidden") or {}).get("snapshot_id", "")]
-    yield ["lock", task.get("lock", "")]
-    yield ["reward", ", ".join(weights)]
-    for paid in shown["reward"].get("transitions", ()):
-        amount = f"{paid['share']} in all" if "share" in paid else f"{paid['reward']} each time"
-        yield ["event", f"{paid['event']} {amount}"]
-    for cap in shown["reward"].get("caps", ()):
-        yield ["cap", f"{cap['reward_max']} if {cap['when']['signal']} is {cap['when']['state']}"]
-    yield ["writable", ", ".join(policy.get("writable_paths", ()))]
-    yield ["protected", ", ".join(task.get("protected", ()))]
-    with contextlib.suppress(LookupError, TypeError):
-        for test in task["test_plan"]["commands"]:
-            yield ["test", shlex.join([test["tool"], *test.get("args", ())])]
-            yield from (["must fix", each] for each in test.get("fail_to_pass", ()))
-
-
-def _print_task(shown: Document, limit: int | None) -> None:
-    say(f"{shown['name']}  {shown['task']['task_id']}", bold=True)
-    say("\n".join(table([["", *row] for row in _task_lines(shown) if row[1]][:limit])))
-    _quote("objective", shown["task"].get("instructions", {}).get("objective", ""), None)
-    if shown["map"]:
-        print_map(shown["map"])
-
-
-def _print_world(shown: Document, limit: int | None) -> None:
-    say(f"{shown['profile']}  {shown['semantic_artifact_id']}", bold=True)
-    print_map(shown["map"])
-
-
-def _print_step(shown: Document, limit: int | None) -> None:
-    say(f"{shown['name']}  {shown['receipt']['episode_id']}", bold=True)
-    print_map(shown["map"])
-    if limit is None:
-        _quote("observation", shown["map"]["frame"]["text"], None)
-
-
-def _print_environment(shown: Document, limit: int | None) -> None:
-    say(f"{shown['name']}  {shown['env_id']}", bold=True)
-    splits = ", ".join(f"{name} ({len(tasks)})" for name, tasks in sorted(shown["splits"].items()))
-    say("\n".join(filter(None, [shown["description"], shown["bundle_id"], f"splits: {splits}\n"])))
-    rows = [["", name, ids.short(task)] for name, task in sorted(shown["tasks"].items())]
-    _print_rows(table(rows[:limit]), len(rows))
-
-
-def _print_run(shown: Document, limit: int | None) -> None:
-    of = "/".join(filter(None, (shown["environment"], shown["split"])))
-    say(f"{shown['kind']} {shown['name']}, of {of}, started {shown['started']}", bold=True)
-    if shown["agent"]:
-        say(f"agent: {_brief(shown['agent'])}")
-    if shown["rescored_from"]:
-        say(f"rescored from {shown['rescored_from']}")
-    if shown["summary"] is None:
-        say(result_of(shown))
-    elif shown["kind"] == "batch":
-        print_ranking(shown["summary"]["ranking"])
-    else:
-        say("\n".join(sentences(shown["summary"])))
-    if shown["records"]:
-        say()
-        _print_rows([one_line(runs.Record(**each)) for each in shown["records"]], shown["episodes"])
-
-
-def _print_rows(lines: list[str], total: int) -> None:
-    rest = [f"  and {total - len(lines)} more; --all lists them"] if total > len(lines) else []
-    say("\n".join([*lines, *rest]))
-
-
 def _store_for(name: str) -> contextlib.AbstractContextManager[Store]:
     """A folder is read into a store of its own, unless this store made it and has its notes."""
     if _is_world_file(name):
         return Store.temporary()
-    if not (is_package(name) or os.path.isfile(Path(name, exports.INDEX))):
+    if not (is_package(name) or _is_export(name)):
         return Store()
     if ids.is_id(Path(name).name) and layout.exists(layout.locate()):
         with Store() as store:
             if store.has(Path(name).name) and store.handle.writable:
                 return Store()
     return Store.temporary()
-
-
-_PRINTERS = {
-    "episode": _print_episode,
-    "task": _print_task,
-    "environment": _print_environment,
-    "world": _print_world,
-}
 
 
 @click.command("show")
@@ -311,5 +162,4 @@ def command(name: str, diff_only: bool, step: int | None, everything: bool, as_j
         elif as_json:
             print_json(shown)
         else:
-            printer = _PRINTERS.get(shown["kind"], _print_run) if step is None else _print_step
-            printer(shown, None if everything else _MAX_LOG_LINES)
+            print_shown(shown, everything=everything, step_only=step is not None)

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.plumbing.console import printable, say, table
-from traaviis.porcelain.worlds.inputs import File, naming, read_world
 from traaviis.report.looks import look_of
-from traaviis.substrates.world.playback import Frame
+
+if TYPE_CHECKING:
+    from traaviis.substrates.world.playback import Frame
 
 _COLORS = {
     "agent": "bright_blue",
@@ -28,10 +31,12 @@ _COLORS = {
 _FILLED = ("agent", "barrier")
 
 
-def describe_file(file: File) -> Document:
+def describe_file(file: str | Path) -> Document:
     # Loaded here, so that repository tasks never pay for the engine.
     from traaviis.engine.profiles import lower_any
     from traaviis.engine.world import World
+    from traaviis.porcelain.worlds.inputs import naming, read_world
+    from traaviis.substrates.world.playback import Frame
 
     source, world_id = read_world(file)
     with naming(file):
@@ -50,7 +55,7 @@ def describe_file(file: File) -> Document:
 
 
 def describe_map(
-    legend: Mapping[str, str], frames: Iterable[Frame], step: int | None = None
+    legend: Mapping[str, str], frames: Iterable["Frame"], step: int | None = None
 ) -> Document:
     """Return the frame of `step`, or the last one, with all the steps that were rewarded."""
     chosen, rewarded, steps = None, [], 0
@@ -67,7 +72,7 @@ def describe_map(
     return {"legend": dict(legend), "steps": steps, "frame": drawn, "rewarded": rewarded}
 
 
-def _step_of(frame: Frame) -> Document:
+def _step_of(frame: "Frame") -> Document:
     return {
         "epoch": frame.epoch,
         "action": frame.action,

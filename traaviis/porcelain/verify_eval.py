@@ -85,14 +85,15 @@ def _audit(replayer: Replayer, kept: Kept, audit: Audit) -> None:
     audit.replayed = len(replays)
     audit.open_replays = [replay for replay in replays if replay.outcome != "closed"]
     for key, part in parts.items():
-        derived = audit_run.derive_index(store, part, indexes[key], entries[key])
+        outcomes = audit_run.outcomes_of(store, entries[key])
+        derived = audit_run.derive_index(store, part, indexes[key], entries[key], outcomes)
         bounds = reward_range(store, {entry.task_id for entry in entries[key]})
         repeat = min(part.header.repeat, len(entries[key]))
         derived["summary"] = summarize(derived["episodes"], repeat, bounds)
         shown = ("env_id", "split", "repeat", "totals", "summary")
         audit.evaluations[key] = {name: derived[name] for name in shown}
         faults = (
-            *audit_run.gaps(store, part, entries[key]),
+            *audit_run.gaps(store, part, entries[key], outcomes),
             *audit_run.untruths(store, part, indexes[key], derived),
         )
         audit.faults += (f"{key}: {fault}" for fault in faults)

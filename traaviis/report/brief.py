@@ -16,7 +16,7 @@ class Brief(NamedTuple):
 
 
 def explanation_of(explainer: Explainer, record: Record) -> Explanation | None:
-    return explainer.explain(record.episode_id, record) if record.episode_id else None
+    return explainer.explain(record.episode_id) if record.episode_id else None
 
 
 def brief(record: Record, found: Explanation | None) -> Brief:

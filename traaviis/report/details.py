@@ -54,7 +54,7 @@ class Details:
 
     def _replay(self, record: Record, found: Explanation) -> Document | None:
         """Return the tab that an episode on a map has in place of a diff and a finding."""
-        task_id, film_id = found.receipt["task_id"], found.receipt["trace_id"]
+        task_id, film_id = found.receipt.task_id, found.receipt.trace_id
         if not (found.film and (played := play_back(self._store, task_id, film_id))):
             return None
         if kept := replay(*played, self._limit):
@@ -91,7 +91,7 @@ def _decoded(data: bytes) -> str:
 
 
 def _checks(found: Explanation) -> Iterator[tuple[str, str]]:
-    facts = found.receipt["execution_facts"] or {}
+    facts = found.receipt.execution_facts or {}
     yield "Changed outside the writable paths", "\n".join(found.violations)
     yield "Protected paths set aside", "\n".join(facts.get("protected_paths_set_aside", ()))
     yield "Files left out", "\n".join(facts.get("files_left_out", ()))
@@ -118,4 +118,4 @@ def _citation(cited: object) -> str:
 def _process(found: Explanation) -> Iterator[tuple[str, str]]:
     yield "stdout", _decoded(found.stdout)
     yield "stderr", _decoded(found.stderr)
-    yield "Command", shlex.join(found.command)
+    yield "Command", shlex.join(found.event.command)

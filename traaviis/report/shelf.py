@@ -8,6 +8,8 @@ from traaviis.objects import ids
 
 _CHUNK_BYTES = 256 << 10
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Shelf:
     """Numbers JSON values, and packs runs of them as deflated arrays in base64."""
@@ -20,7 +22,7 @@ class Shelf:
         self._size = 0
 
     def put(self, value: object) -> int:
-        data = json.dumps(value, separators=(",", ":")).encode()
+        data = _encode(value).encode()
         key = ids.object_id(data)
         if key not in self._numbers:
             self._numbers[key] = len(self._numbers)

@@ -23,16 +23,11 @@ def answers_of(source: Source) -> list[Path]:
     found = {file, *git_folders(file.parent), *source.answers()}
     # An import's journal names the tests that flip, and later commits.
     found.update(filter(Path.exists, [file.with_name(".import")]))
-    for task in source.tasks:
-        if not isinstance(task, TaskSource):
-            continue
-        if isinstance(task.subject, Revision):
-            repository = source.place(task.subject.git)
-            found.update(git_folders(repository))
-            if not file.is_relative_to(repository):
-                found.add(repository)
-        else:
-            found.update(git_folders(source.place(task.subject)))
+    subjects = [task.subject for task in source.tasks if isinstance(task, TaskSource)]
+    repositories = {source.place(each.git) for each in subjects if isinstance(each, Revision)}
+    found.update(each for each in repositories if not file.is_relative_to(each))
+    for folder in repositories | {source.place(each) for each in subjects if isinstance(each, str)}:
+        found.update(git_folders(folder))
     return _merged(found, file.parent)
 
 

@@ -1,10 +1,11 @@
 """Reading `env.toml`. Every mistake is reported with its file and key, before any work is done."""
 
 import difflib
+import os
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -118,9 +119,13 @@ class Source:
     name: str
     description: str | None
     tasks: list[TaskSource | WorldTaskSource]
+    # Each path is asked for several times, and resolving one costs a call for each of its folders.
+    _places: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def place(self, path: str) -> Path:
-        return (self.file.parent / Path(path).expanduser()).resolve()
+        if path not in self._places:
+            self._places[path] = Path(os.path.realpath(self.file.parent / os.path.expanduser(path)))
+        return self._places[path]
 
     def answers(self) -> list[Path]:
         """Return the tasks' hidden folders and solutions."""

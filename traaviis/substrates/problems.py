@@ -1,5 +1,6 @@
 """What `check` is given of a task, and what it finds."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -18,11 +19,15 @@ class Problem:
     log: str = ""
 
 
-def solution_of(members: Mapping[str, Change], task_id: str) -> Solution:
-    place = f"{SOLUTIONS}{task_id}"
-    laid = {
-        path[len(place) + 1 :]: file
-        for path, file in members.items()
-        if path.startswith(f"{place}/")
-    }
-    return laid or members.get(f"{place}.diff") or members.get(f"{place}.jsonl")
+def solutions_of(members: Mapping[str, Change]) -> dict[str, Solution]:
+    """Return the solutions among a bundle's members, by task id."""
+    whole: dict[str, Change] = {}
+    laid: dict[str, dict[str, Change]] = defaultdict(dict)
+    for path, file in members.items():
+        if path.startswith(SOLUTIONS):
+            name, _, below = path.removeprefix(SOLUTIONS).partition("/")
+            if below:
+                laid[name][below] = file
+            elif name.endswith((".diff", ".jsonl")):
+                whole.setdefault(name.rpartition(".")[0], file)
+    return {**whole, **laid}

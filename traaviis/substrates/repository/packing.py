@@ -1,5 +1,6 @@
 """From a task in `env.toml` to its documents."""
 
+import bisect
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -37,7 +38,7 @@ class TaskPacker:
         self._lock = lock
         self._snapshots: dict[object, str] = {}
         self._histories: dict[object, freeze.History] = {}
-        self._private = {source.file.resolve(), *source.answers(), batch.path}
+        self._private = sorted(map(str, (source.file.resolve(), *source.answers(), batch.path)))
 
     def task(self, task: TaskSource) -> str:
         where = self._source.where(task)
@@ -66,9 +67,8 @@ class TaskPacker:
         """Freeze a folder that is laid over the subject."""
         folder = self._source.place(path)
         if folder not in self._snapshots:
-            tree = TreeBuilder(self._batch)
-            freeze.add_folder(tree, folder, is_cache, whole=True)
-            self._snapshots[folder] = self._seal(tree, f"{self._source.where(task)}: `{key}`")
+            frozen = freeze.freeze_folder(self._batch, folder, is_cache, whole=True)
+            self._snapshots[folder] = _filled(frozen, f"{self._source.where(task)}: `{key}`")
         return self._snapshots[folder]
 
     def _subject(self, task: TaskSource) -> str:
@@ -77,25 +77,33 @@ class TaskPacker:
         root = self._source.place(subject.git if isinstance(subject, Revision) else subject)
         key = (root, revision, *task.exclude)
         if key not in self._snapshots:
-            tree, excluded = TreeBuilder(self._batch), self._excluded(root, task.exclude)
-            if revision is None:
-                freeze.add_folder(tree, root, excluded)
-            else:
-                # It is put back only once it has moved, since a refusal leaves it halfway.
-                source = (root, *task.exclude)
-                history = self._histories.pop(source, None) or freeze.History(tree, root, excluded)
-                tree, revision = history.tree, history.move_to(revision)
-                self._histories[source] = history
-            where = f"{self._source.where(task)}: `subject`"
-            self._snapshots[key] = self._seal(tree, where, task.exclude, revision)
+            excluded = self._excluded(root, task.exclude)
+            frozen = (
+                freeze.freeze_folder(self._batch, root, excluded, task.exclude)
+                if revision is None
+                else self._commit(root, revision, excluded, task.exclude)
+            )
+            self._snapshots[key] = _filled(frozen, f"{self._source.where(task)}: `subject`")
         return self._snapshots[key]
+
+    def _commit(
+        self, root: Path, revision: str, excluded: freeze.Excluded, globs: Sequence[str]
+    ) -> str | None:
+        # It is put back only once it has moved, since a refusal leaves it halfway.
+        history = self._histories.pop((root, *globs), None)
+        history = history or freeze.History(TreeBuilder(self._batch), root, excluded)
+        commit = history.move_to(revision)
+        self._histories[root, *globs] = history
+        if not len(history.tree):
+            return None
+        return self._batch.put_document("snap", history.tree.document(globs, commit))
 
     def _excluded(self, root: Path, globs: Sequence[str]) -> freeze.Excluded:
         listed = paths.matcher(globs)
         inside = f"{root}/"
-        private = {
-            str(place)[len(inside) :] for place in self._private if str(place).startswith(inside)
-        }
+        # Sorted, the places inside a folder lie side by side, and `0` follows `/`.
+        first, last = (bisect.bisect_left(self._private, end) for end in (inside, f"{root}0"))
+        private = {place[len(inside) :] for place in self._private[first:last]}
         if not private:
             return listed
         checked: dict[str, bool] = {}
@@ -113,16 +121,13 @@ class TaskPacker:
             path in private or listed(path) or any(map(is_private, paths.parents(path)))
         )
 
-    def _seal(
-        self, tree: TreeBuilder, where: str, globs: Sequence[str] = (), revision: str | None = None
-    ) -> str:
-        if not len(tree):
-            raise Refusal(
-                "SUBJECT_EMPTY",
-                f"{where} holds no file",
-                "check the path, `exclude` and .gitignore",
-            )
-        return self._batch.put_document("snap", tree.document(globs, revision))
+
+def _filled(snapshot_id: str | None, where: str) -> str:
+    if snapshot_id is None:
+        raise Refusal(
+            "SUBJECT_EMPTY", f"{where} holds no file", "check the path, `exclude` and .gitignore"
+        )
+    return snapshot_id
 
 
 def test_plan(task: TaskSource) -> Document | None:
