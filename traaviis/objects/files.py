@@ -37,16 +37,15 @@ def publish(temporary: Path, destination: Path, *, sync_name: bool = True) -> No
 
 
 @contextlib.contextmanager
-def new_file(destination: Path, *, sync_name: bool = True) -> Iterator[BinaryIO]:
+def new_file(destination: Path) -> Iterator[BinaryIO]:
     """Write a file that appears whole and durable, or not at all."""
     temporary = temporary_name(destination)
     try:
         with temporary.open("xb") as file:
             yield file
-        publish(temporary, destination, sync_name=sync_name)
-    except BaseException:
+        publish(temporary, destination)
+    finally:
         temporary.unlink(missing_ok=True)
-        raise
 
 
 def write_whole(destination: Path, data: bytes) -> None:

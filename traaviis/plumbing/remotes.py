@@ -1,28 +1,27 @@
-"""Remotes: plain files, one for each object and each published name, wherever fsspec reaches."""
+"""Remotes: plain files, one for each object and each published name."""
 
 import contextlib
-import os
-import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from msgspec import Struct, to_builtins
 
-from traaviis.objects import files, ids
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import convert
 from traaviis.objects.packfile import Contents, read_pack, write_pack
-from traaviis.objects.refusal import Refusal, extra_missing
+from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects
+from traaviis.plumbing.transports import TRANSFERS_AT_ONCE, protocol_of, transport_to
 
 FORMAT = "traaviis.remote.v1"
 
-_TRANSFERS_AT_ONCE = 16
 _MARKER = "trvs-remote.json"
-_EXTRAS = {"file": None, "s3": "s3", "http": "http", "https": "http"}
+_MAX_DRAFTS = 512
+_MAX_DRAFT_BYTES = 256 << 20
 _MAX_LISTING_BYTES = 64 << 20
 
 
@@ -46,23 +45,9 @@ class Transfer:
 
 class Remote:
     def __init__(self, url: str | Path, scratch: Path) -> None:
-        import fsspec
-
-        # Credentials in an address must not reach a message.
-        self.shown = re.sub(r"//[^/]*@", "//", str(url)).partition("?")[0]
-        self.protocol = str(url).partition("://")[0] if "://" in str(url) else "file"
-        self._scratch = scratch
-        if self.protocol not in _EXTRAS or "::" in str(url).replace("[::", ""):
-            raise Refusal(
-                "REMOTE_UNSUPPORTED",
-                f"{self.shown} is no remote",
-                "give a folder, s3:// or https://",
-            )
-        try:
-            self._fs, root = fsspec.url_to_fs(str(url))
-        except ImportError as cause:
-            raise extra_missing(str(_EXTRAS[self.protocol]), f"{self.protocol}://") from cause
-        self._root = root.rstrip("/")
+        self._transport = transport_to(str(url), scratch)
+        self.shown = self._transport.shown
+        self.protocol = protocol_of(str(url))
 
     def names(self) -> list[str] | None:
         """Return the published names, or None if this is no remote yet."""
@@ -98,27 +83,21 @@ class Remote:
 
     def send(self, objects: Objects, oids: Iterable[str]) -> Transfer:
         """Write those objects that the remote lacks. All are durable there on return."""
-
-        def send_one(oid: str) -> int:
-            with self._writing(place_of_object(oid), sync_name=False) as file:
-                write_pack(objects, [oid], Contents(), file)
-                return file.tell()
-
         held = self._listing("objects")
-        lacking = [oid for oid in oids if place_of_object(oid) not in held]
-        with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
-            sent = sum(pool.map(send_one, lacking))
-        if self.protocol == "file":
-            with self._reaching():
-                for folder in (*Path(self._root).glob("objects/*"), Path(self._root, "objects")):
-                    files.sync(folder)
-        return Transfer(objects=len(lacking), bytes=sent)
+        wanted = {place_of_object(oid): oid for oid in oids}
+        lacking = {place: oid for place, oid in wanted.items() if place not in held}
+        size = self._write(
+            lacking, lambda place, file: write_pack(objects, [lacking[place]], Contents(), file)
+        )
+        # Also those that a killed push left.
+        self._settle(list(wanted))
+        return Transfer(objects=len(lacking), bytes=size)
 
     def fetch(self, batch: Batch, oids: list[str]) -> int:
         """Hash objects into the batch, and return the bytes that travelled."""
         hint, size = "delete that file if it is there, and push again from a sound store", 0
         places = list(map(place_of_object, oids))
-        with contextlib.closing(self._reading(places)) as arriving:
+        with contextlib.closing(self._transport.read(places)) as arriving:
             for oid, place, file in zip(oids, places, arriving, strict=True):
                 where = f"{self.shown}/{place}"
                 if file is None:
@@ -133,82 +112,47 @@ class Remote:
                 size += file.tell()
         return size
 
-    @contextlib.contextmanager
-    def _writing(self, place: str, *, sync_name: bool = True) -> Iterator[BinaryIO]:
-        """The file appears whole or not at all."""
-        if self.protocol == "file":
-            destination = Path(self._root, place)
-            with self._reaching():
-                if not os.path.isdir(folder := destination.parent):
-                    folder.mkdir(parents=True, exist_ok=True)
-                with files.new_file(destination, sync_name=sync_name) as file:
-                    yield file
-            return
-        with (copy := self._new_copy()).open("xb") as file:
-            yield file
-        with self._reaching():
-            self._fs.put_file(str(copy), f"{self._root}/{place}")
-        copy.unlink()
+    def _write(self, places: Iterable[str], fill: Callable[[str, BinaryIO], object]) -> int:
+        """Return the bytes written. One thread drafts, as more would only wait for each other."""
+        drafts: dict[Path, str] = {}
+        total = delivered = 0
 
-    def _reading(self, places: list[str]) -> Generator[BinaryIO | None, None, None]:
-        """Yield each file, open until the next is asked for, or None if there is none."""
-        if self.protocol == "file":
-            for place in places:
-                with contextlib.ExitStack() as stack:
-                    file = None
-                    with self._reaching(), contextlib.suppress(FileNotFoundError):
-                        file = stack.enter_context(open(f"{self._root}/{place}", "rb"))
-                    yield file
-            return
-        with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as pool:
-            for copy in pool.map(self._download, places):
-                with copy.open("rb") if copy else contextlib.nullcontext() as file:
-                    yield file
-                if copy:
-                    copy.unlink()
+        def deliver() -> None:
+            with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
+                list(pool.map(self._transport.deliver, drafts, drafts.values()))
+            drafts.clear()
 
-    def _download(self, place: str) -> Path | None:
-        copy = self._new_copy()
-        with self._reaching(), contextlib.suppress(FileNotFoundError):
-            self._fs.get_file(f"{self._root}/{place}", str(copy))
-            return copy
-        return None
+        with self._transport.reaching():
+            try:
+                for place in places:
+                    drafts[draft := self._transport.draft(place)] = place
+                    with draft.open("xb") as file:
+                        fill(place, file)
+                        total += file.tell()
+                    if len(drafts) >= _MAX_DRAFTS or total - delivered > _MAX_DRAFT_BYTES:
+                        deliver()
+                        delivered = total
+                deliver()
+            finally:
+                for draft in drafts:
+                    draft.unlink(missing_ok=True)
+        return total
 
-    def _new_copy(self) -> Path:
-        return self._scratch / os.urandom(8).hex()
+    def _settle(self, places: list[str]) -> None:
+        with self._transport.reaching():
+            self._transport.settle(places)
 
     def _listing(self, folder: str) -> set[str]:
-        top = f"{self._root}/{folder}"
-        with self._reaching():
-            if self.protocol == "file":
-                # fsspec would stat each one.
-                held = files.walk(top) if os.path.isdir(top) else ()
-                return {f"{folder}/{path}" for path, entry in held if entry.is_file()}
-            self._fs.invalidate_cache()
-            return {path[len(self._root) + 1 :] for path in self._fs.find(top)}
+        with self._transport.reaching():
+            return self._transport.listing(folder)
 
     def _read_json(self, place: str) -> Document | None:
-        [data] = (f.read(_MAX_LISTING_BYTES) if f else None for f in self._reading([place]))
+        [data] = (f.read(_MAX_LISTING_BYTES) if f else None for f in self._transport.read([place]))
         return None if data is None else parse(data, f"{self.shown}/{place}", "REMOTE_CORRUPT")
 
-    def _write_json(self, place: str, document: Any) -> None:
-        with self._writing(place) as file:
-            file.write(pretty(document))
-
-    @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except Refusal:
-            raise
-        except Exception as cause:
-            # Each file system raises its own client's errors.
-            said = re.sub(r"//[^/ ]*@", "//", str(cause)) or type(cause).__name__
-            raise Refusal(
-                "REMOTE_UNREACHABLE",
-                f"{self.shown}: {said}",
-                "check the address and credentials, and run it again: it goes on where it stopped",
-            ) from cause
+    def _write_json(self, place: str, document: object) -> None:
+        self._write([place], lambda _, file: file.write(pretty(document)))
+        self._settle([place])
 
 
 def place_of_object(oid: str) -> str:

@@ -218,6 +218,8 @@ def _repository(place: Path, work_tree: Path) -> Git:
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_DIR": str(repository),
         "GIT_WORK_TREE": str(work_tree),
+        # Or glibc gives zlib's buffers back to the kernel after each file, which doubles the time.
+        "MALLOC_TOP_PAD_": str(4 << 20),
         **_AUTHORSHIP,
     }
     quick = ("-c", "core.compression=0", "-c", "core.fsync=none")
