@@ -7,6 +7,7 @@ task by the `patch` signal, and each of those episodes is kept ten times, with n
 Times are CPU seconds, children included. A floor is `trvs --version` and the bare work.
 """
 
+import functools
 import json
 import resource
 import subprocess
@@ -29,6 +30,9 @@ from traaviis.report.summary import summarize
 from traaviis.substrates.repository.runner import patch_document
 
 TASKS, REPEAT, FEW = 5000, 20, 5
+
+# A title, the work, and the parts of its floor.
+Measure = tuple[str, Callable[[], object], str]
 
 
 def cpu(work: Callable[..., object], *arguments: object) -> float:
@@ -118,7 +122,7 @@ def begun_header(store: traaviis.Store, name: str, repeat: int) -> Header:
     return read_header(store, f"evals/{begun}")
 
 
-def many_tasks() -> list[tuple[str, Callable[[], object], str]]:
+def many_tasks() -> list[Measure]:
     def start(word: str, *argv: str) -> Callable[[], None]:
         return lambda: until_it_says(word, *argv)
 
@@ -139,7 +143,7 @@ def many_tasks() -> list[tuple[str, Callable[[], object], str]]:
     ]
 
 
-def long_history() -> list[tuple[str, Callable[[], object], str]]:
+def long_history() -> list[Measure]:
     resume = ("eval", "quick", "--name", "long", "--repeat", REPEAT, "--resume", *AGENT)
     return [
         ("log", trvs("log"), "nothing"),
@@ -154,6 +158,20 @@ def long_history() -> list[tuple[str, Callable[[], object], str]]:
         ("archive", trvs("archive", "long", "long.trvs"), "records, episodes, index"),
         ("verify-eval", trvs("verify-eval", "long"), "records, episodes, index, scoring"),
         ("rescore, one attempt a task", trvs("rescore", "short"), "scoring"),
+    ]
+
+
+def verbs(store: traaviis.Store) -> list[Measure]:
+    """The Python verbs where a command's start or its printing is much of its time."""
+    calls = [
+        ("open_environment", (store, "lab"), "manifest"),
+        ("show", (store, "lab"), "manifest"),
+        ("compare", ("long", "other", store), "index, index"),
+        ("write_report", (store, "long", "r.md"), "records"),
+    ]
+    return [
+        (f"traaviis.{name}()", functools.partial(getattr(traaviis, name), *arguments), parts)
+        for name, arguments, parts in calls
     ]
 
 
@@ -205,15 +223,15 @@ def floors(store: traaviis.Store) -> dict[str, Callable[[], object]]:
     }
 
 
-def measure(commands: list[tuple[str, Callable[[], object], str]], size: str) -> None:
-    start, known = cpu(run, TRVS, "--version"), {}
+def measure(commands: list[Measure], size: str, *, started: bool = False) -> None:
+    start, known = 0 if started else cpu(run, TRVS, "--version"), {}
     for title, command, parts in commands:
         took = cpu(command)
         with traaviis.Store() as store:
             for part in set(parts.split(", ")) - known.keys():
                 known[part] = cpu(floors(store)[part])
         floor = start + sum(known[part] for part in parts.split(", "))
-        shown = f"{took / floor:.1f}x ({took:.2f} s against {floor:.2f} s)"
+        shown = f"{took / floor:.1f}x ({took:.3g} s against {floor:.3g} s)"
         row(f"`{title}`, {size}", shown, f"floor: {parts}")
 
 
@@ -225,6 +243,8 @@ def main() -> None:
             measure(many_tasks(), f"{tasks:,} tasks")
             write_history()
             measure(long_history(), f"{tasks * REPEAT:,} episodes")
+            with traaviis.Store() as store:
+                measure(verbs(store), f"{tasks:,} tasks", started=True)
 
 
 if __name__ == "__main__":
