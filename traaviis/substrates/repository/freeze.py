@@ -62,7 +62,8 @@ def freeze_folder(
     if last and last.stamps == stamps:
         return last.snapshot_id
     tree = TreeBuilder(batch)
-    _add_files(tree, root, _add_unchanged(tree, batch, last, stamps) if last else stamps)
+    for path, stamp in (_add_unchanged(tree, batch, last, stamps) if last else stamps).items():
+        tree.add_from_disk(str(root), paths.require_safe(path, root), _STAMP.unpack(stamp)[0])
     if not len(tree):
         return None
     document = tree.document(exclusions)
@@ -72,10 +73,6 @@ def freeze_folder(
         stored = [snapshot_id, *document["files"].values()]
         shortcuts.remember(batch, work, _Frozen(snapshot_id, trusted), stored)
     return snapshot_id
-
-
-def add_folder(tree: TreeBuilder, root: Path, excluded: Excluded, *, whole: bool = False) -> None:
-    _add_files(tree, root, _stamps(root, excluded, whole))
 
 
 def _stamps(root: Path, excluded: Excluded, whole: bool) -> dict[str, bytes]:
@@ -107,12 +104,6 @@ def _add_unchanged(
         else:
             left[path] = stamp
     return left
-
-
-def _add_files(tree: TreeBuilder, root: Path, stamps: dict[str, bytes]) -> None:
-    place = str(root)
-    for path, stamp in stamps.items():
-        tree.add_from_disk(place, paths.require_safe(path, root), _STAMP.unpack(stamp)[0])
 
 
 def add_revision(tree: TreeBuilder, repository: Path, revision: str, excluded: Excluded) -> str:
