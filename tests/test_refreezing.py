@@ -124,6 +124,12 @@ def test_a_damaged_or_unusable_cache_changes_nothing(store, tree, monkeypatch):
     assert traaviis.write_snapshot(store, tree) == first
 
 
+def test_a_cache_inside_the_tree_is_no_part_of_it(store, tree, monkeypatch):
+    first = traaviis.write_snapshot(store, tree)
+    monkeypatch.setenv("TRVS_CACHE_DIR", str(tree / "cache"))
+    assert [traaviis.write_snapshot(store, tree) for _ in range(2)] == [first, first]
+
+
 def test_packing_again_heals_the_bundle_and_follows_the_source(bench, store, tree, monkeypatch):
     monkeypatch.setattr(packages, "_MIN_BYTES_TO_REMEMBER", 0)
     lab = bench.shell_lab() / "lab"

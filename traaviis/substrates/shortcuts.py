@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -35,6 +36,8 @@ def recall(batch: Batch, work: object, view: type[View]) -> View | None:
 
 def remember(batch: Batch, work: object, result: object, stored: Iterable[str]) -> None:
     """`stored` names what the work has just put in the batch, or found to be whole."""
+    if not batch.store.handle.writable:
+        return
     batch.flush()
     oids = set(stored)
     for oid in [oid for oid in oids if ids.kind_of(oid) == "snap"]:
@@ -44,6 +47,14 @@ def remember(batch: Batch, work: object, result: object, stored: Iterable[str]) 
     # Without a cache the work is only done again.
     with contextlib.suppress(OSError, Refusal):
         Cache().remember(_KIND, _key(batch, work), msgspec.msgpack.encode(shortcut))
+
+
+def place_within(root: Path) -> str | None:
+    """Return the cache's path in a folder that holds it."""
+    with contextlib.suppress(OSError, Refusal):
+        if root in (cache := Cache().root).parents:
+            return str(cache.relative_to(root))
+    return None
 
 
 def _key(batch: Batch, work: object) -> object:

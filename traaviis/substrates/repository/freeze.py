@@ -79,10 +79,14 @@ def _stamps(root: Path, excluded: Excluded, whole: bool) -> dict[str, bytes]:
     if not root.is_dir():
         raise Refusal("SUBJECT_MISSING", f"{root} is not a folder", "check the path")
     listing = _unignored if not whole and _is_tracked_by_git(root) else _everything
-    return {
+    stamps = {
         path: _STAMP.pack(s.st_mode, s.st_ino, s.st_size, s.st_mtime, s.st_ctime_ns)
         for path, s in listing(root, excluded)
     }
+    # Freezing writes to the cache, and must not change what it freezes.
+    if cache := shortcuts.place_within(root):
+        return {path: stamp for path, stamp in stamps.items() if not path.startswith(f"{cache}/")}
+    return stamps
 
 
 def _settled(stamp: bytes, now: int) -> bool:
