@@ -97,7 +97,11 @@ def write_bundle(
     specs = {task: load(batch, task, TaskSpec) for task in presentation.task_names.values()}
     if sum(map(batch.size, _subjects(specs.values()))) < _MIN_BYTES_TO_REMEMBER:
         return _write_bundle(batch, specs, splits, presentation)[:2]
-    work = ["bundle", ids.fingerprint(to_builtins([splits, presentation]))]
+    work = [
+        "bundle",
+        MAX_LISTED_SUBJECT_BYTES,
+        ids.fingerprint(to_builtins([splits, presentation])),
+    ]
     if last := shortcuts.recall(batch, work, tuple[str, str]):
         return last
     env_id, bundle_id, documents = _write_bundle(batch, specs, splits, presentation)
