@@ -1,6 +1,8 @@
 """The `trvs` command: a lazy table of verbs, and the one place where a refusal becomes text."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -141,6 +143,9 @@ def trvs() -> None:
 
 
 def main() -> NoReturn:
+    # Commands make many objects and few cycles, and nothing needs collecting on the way out.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", err=True)
     try:

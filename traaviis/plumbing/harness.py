@@ -17,6 +17,7 @@ from traaviis.objects import ids, refs
 from traaviis.objects.documents import REPOSITORY, WORLD, TaskSpec, load
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Store
+from traaviis.plumbing.open_environment import ANSWERS_NOTE
 from traaviis.plumbing.pools import Listener, LocalPool, Pool, Work
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
@@ -25,9 +26,6 @@ from traaviis.substrates.world.substrate import WorldSubstrate
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-# The note of an environment's ref that lists where its answers lie on this machine.
-ANSWERS_NOTE = "local/answers"
 
 _HEARTBEAT_SECONDS = 0.5
 _LOOK_AHEAD = 2

@@ -19,6 +19,8 @@ from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.substrates.packages import MANIFEST
 
 LABELS_NOTE = "labels"
+# Where the answers of an environment lie on this machine.
+ANSWERS_NOTE = "local/answers"
 
 
 class Labels(Struct):
@@ -141,8 +143,6 @@ def adopt(batch: Batch, environment: Environment) -> None:
 
 def name_environment(batch: Batch, environment: Environment, answers: Iterable[Path]) -> None:
     """Point the refs of an environment's name at it, its splits and its tasks."""
-    from traaviis.plumbing.harness import ANSWERS_NOTE
-
     name, ref = environment.name, f"envs/{environment.name}"
     targets: dict[str, str | None] = {ref: environment.id}
     for prefix in (f"tasks/{name}/", f"splits/{name}/"):

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from traaviis.plumbing.harness import Harness
     from traaviis.plumbing.open_environment import Environment
 
-MAX_EPISODES = 10_000_000
+# An index is one document, and with more entries it could grow too large to be read back.
+MAX_EPISODES = 250_000
 
 
 def slots_of(environment: "Environment", split: str, repeat: int) -> list[Slot]:

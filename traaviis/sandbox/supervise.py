@@ -1,6 +1,7 @@
 """Attending a child process: its output in flat memory, its deadline, and being told to stop."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -16,10 +17,16 @@ from traaviis.sandbox.reaper import Reaper
 _PATROL_SECONDS = 0.05
 _MAX_UNSAID_BYTES = 16 << 20
 
+# Pythons that are built for old systems, as conda's are, have no `os.memfd_create`.
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_CLOSE_ON_EXEC = 1
+
 
 def memory_file(data: bytes) -> int:
     """Return a descriptor that reads `data` and has no name."""
-    descriptor = os.memfd_create("trvs")
+    descriptor: int = _LIBC.memfd_create(b"trvs", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     files.write_all(descriptor, data)
     os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor
