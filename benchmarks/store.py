@@ -7,6 +7,7 @@ import shutil
 import time
 from pathlib import Path
 
+import lmdb
 from common import (
     AGENT,
     TRVS,
@@ -67,16 +68,27 @@ def against_git(django: Path, snapshot: str) -> None:
             )
 
 
+def bytes_in_use() -> int:
+    """The store's file has free pages, which would hide a small growth."""
+    with lmdb.open("store", readonly=True, max_dbs=16) as database, database.begin() as reading:
+        tables = [database.open_db(name, reading) for name, _ in list(reading.cursor())]
+        counts = [reading.stat(table) for table in tables]
+    pages = ("branch_pages", "leaf_pages", "overflow_pages")
+    return disk_use("store/objects") + sum(c["psize"] * c[kind] for c in counts for kind in pages)
+
+
 def second_snapshot(django: Path, first: str) -> None:
-    before = disk_use("store")
+    before = bytes_in_use()
     for file in sorted(django.glob("django/**/*.py"))[::80][:10]:
         file.write_bytes(file.read_bytes() + b"# changed\n")
     second = run(TRVS, "write-snapshot", django).decode().strip()
     row(
         "A second Django snapshot, ten files changed",
-        f"{(disk_use('store') - before) / 1000:.0f} KB",
+        f"{(bytes_in_use() - before) / 1000:.0f} KB",
         "500 KB",
     )
+    (django / "README.rst").write_text("changed")
+    third = run(TRVS, "write-snapshot", django).decode().strip()
 
     def check_out(snapshot: str) -> float:
         if snapshot == first:
@@ -86,13 +98,15 @@ def second_snapshot(django: Path, first: str) -> None:
             checkout(Cache(), store, snapshot, load(store, snapshot, Snapshot), layered=True)
             return time.perf_counter() - began
 
-    took = side_by_side(3, first=lambda: check_out(first), second=lambda: check_out(second))
+    sides = {"first": first, "second": second, "third": third}
+    took = side_by_side(3, **{name: functools.partial(check_out, s) for name, s in sides.items()})
     times = f"{took['second']:.2f} s against {took['first']:.2f} s"
     row(
         "Its checkout over the first's",
         f"{took['second'] / took['first']:.2f}x ({times})",
         "a fraction",
     )
+    row("A third snapshot's checkout over the first's", f"{took['third'] / took['first']:.2f}x")
 
 
 def archives(django: Path) -> None:
