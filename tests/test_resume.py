@@ -53,8 +53,10 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(bench, store, verb,
             process.kill()
         assert kept(store).items() >= seen.items()
         seen = kept(store)
+    # A commit that the kill cut short may show only once another process has opened the store.
+    listed_runs, seen = bench.run("log").out, kept(store)
     assert 0 < len(seen) < 24
-    assert f"unfinished, {len(seen)} of 24 kept" in bench.run("log").out
+    assert f"unfinished, {len(seen)} of 24 kept" in listed_runs
     resumed = bench.run(*line("broken"))
     assert kept(store).items() >= seen.items()
     assert resumed.raw == bench.run(*line("unbroken")).raw
