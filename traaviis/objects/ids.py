@@ -1,7 +1,8 @@
 """Ids: which part of each kind of document is hashed, and how an id is spelled."""
 
 import re
-from hashlib import sha256
+from hashlib import file_digest, sha256
+from os import PathLike
 
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
@@ -52,6 +53,12 @@ _HASHED_KEYS = {
 
 def spell(kind: str, hex_digest: str) -> str:
     return _PREFIXES[kind] + hex_digest
+
+
+def file_id(path: str | PathLike[str]) -> str:
+    """Return the id that a host file's bytes would have as a blob."""
+    with open(path, "rb") as file:
+        return f"sha256:{file_digest(file, 'sha256').hexdigest()}"
 
 
 def object_id(data: bytes, kind: str = BLOB) -> str:

@@ -9,13 +9,13 @@ import tomllib
 import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import file_digest
 from pathlib import Path
 
 from msgspec import to_builtins
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename
 
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal
 from traaviis.sandbox.index import toolchain_unavailable
@@ -146,8 +146,7 @@ def _source_package(wheelhouse: Wheelhouse, name: str, complaint: str, depth: in
             version = parse_sdist_filename(file.name)[1]
         except ValueError as cause:
             raise toolchain_unavailable(f"cannot build {file.name}") from cause
-        with file.open("rb") as opened:
-            hashes = [f"sha256:{file_digest(opened, 'sha256').hexdigest()}"]
+        hashes = [ids.file_id(file)]
         build = _resolve(wheelhouse, _build_requirements(file), depth + 1)
     return LockedPackage(canonicalize_name(name), str(version), hashes, build=build)
 

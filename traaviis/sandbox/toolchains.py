@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from hashlib import file_digest
 from pathlib import Path
 
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import load
 from traaviis.objects.store import Objects, Store
@@ -80,11 +80,9 @@ def _identify(sandbox: Sandbox, program: Program) -> Document:
         question = "version" if os.path.basename(program.path) == "go" else "--version"
         answer = sandbox.run(Launch([*program.argv, question], 30, mounts=program.all_mounts))
         lines = (answer.stdout or answer.stderr).decode(errors="replace").strip().splitlines()
-        with open(program.path, "rb") as file:
-            digest = file_digest(file, "sha256").hexdigest()
         return {
             "version": lines[0][:200] if lines and answer.exit_code == 0 else None,
-            "executable_digest": f"sha256:{digest}",
+            "executable_digest": ids.file_id(program.path),
         }
 
     status = os.stat(program.path)

@@ -5,10 +5,9 @@ import os
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import file_digest
 from pathlib import Path
 
-from traaviis.objects import trees
+from traaviis.objects import ids, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Change
 from traaviis.objects.once import Once
@@ -228,5 +227,4 @@ def _mountable(place: str) -> str:
 
 
 def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+    return ids.file_id(path).removeprefix("sha256:")

@@ -7,7 +7,6 @@ import shutil
 import stat
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
-from hashlib import file_digest
 from pathlib import Path
 
 import msgspec
@@ -128,7 +127,7 @@ def keep(folder: Path, workspace: Workspace, tree: Snapshot) -> None:
         if mode is not None and stat.S_ISLNK(mode):
             links[path] = str((workspace.root / path).readlink())
         elif mode is not None:
-            blobs[path], modes[path] = _blob_id(workspace.root / path), trees.file_mode(mode)
+            blobs[path], modes[path] = ids.file_id(workspace.root / path), trees.file_mode(mode)
             shutil.copyfile(workspace.root / path, folder / "blobs" / blobs[path][-64:])
     document = {"files": blobs, "file_modes": modes, "symlinks": links}
     (folder / "snapshot.json").write_bytes(canonical(document))
@@ -181,14 +180,9 @@ def _refuse_installed_copies(layer: Path, tree: Snapshot) -> None:
     sources.pop(ids.object_id(b""), None)
     for path, entry in files.walk(layer) if layer.is_dir() else ():
         is_module = path.endswith(".py") and entry.is_file(follow_symlinks=False)
-        if is_module and (source := sources.get(_blob_id(Path(entry)))):
+        if is_module and (source := sources.get(ids.file_id(entry))):
             raise Refusal(
                 "SETUP_FAILED",
                 f"`setup` installs a copy of {source}, so the tests would never see a change to it",
                 "install the project as editable: pip install -e .",
             )
-
-
-def _blob_id(file: Path) -> str:
-    with file.open("rb") as opened:
-        return f"sha256:{file_digest(opened, 'sha256').hexdigest()}"
