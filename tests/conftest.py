@@ -14,7 +14,10 @@ NOBODY = 65534
 
 # Root's Python may lie where no other user can read it, so all is imported before root is given up.
 AS_NOBODY = f"""
-import ctypes, encodings.utf_8_sig, importlib, lmdb, os, pathspec, sys, tempfile
+import sys
+if sys.version_info >= (3, 15):
+    sys.set_lazy_imports_filter(lambda *_: False)
+import ctypes, encodings.utf_8_sig, importlib, lmdb, os, pathspec, tempfile
 from traaviis import cli
 from traaviis.engine.engines import load_engine
 load_engine().available("native")

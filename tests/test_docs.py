@@ -77,7 +77,7 @@ def test_every_command_line_names_a_real_command_and_real_options(page):
 def test_every_refusal_code_is_explained():
     listed = re.findall(r"`([A-Z_*]+)`", (ROOT / "docs/refusals.md").read_text())
     source = "".join(file.read_text() for file in (ROOT / "traaviis").rglob("*.py"))
-    raised = set(re.findall(r'(?:Refusal|Disagreement|altered)\(\s*"([A-Z_]+)"', source))
+    raised = set(re.findall(r'\b(?:[A-Z]\w+|altered)(?<!Problem)\(\s*"([A-Z_]{5,})",', source))
     assert len(raised) > 100
     assert {
         c for c in raised if not any(fnmatch.fnmatch(c, p) for p in listed if p != "*")

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from traaviis import __version__
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 from traaviis.plumbing.console import say
 
 # Each command's module and summary. The summary is here so that `--help` imports nothing.
@@ -156,7 +156,7 @@ def main() -> NoReturn:
     except click.ClickException as mistake:
         context = getattr(mistake, "ctx", None)
         command = context.command_path if context else "trvs"
-        _refuse(Refusal("USAGE", mistake.format_message(), f"see `{command} --help`"))
+        _refuse(UsageFault("USAGE", mistake.format_message(), f"see `{command} --help`"))
     except click.Abort:
         sys.exit(130)
     except Refusal as refusal:
@@ -166,13 +166,13 @@ def main() -> NoReturn:
             failure.errno or 0, ("IO_ERROR", "check the path and permissions")
         )
         where = f"{os.fsdecode(failure.filename)}: " if isinstance(failure.filename, str) else ""
-        _refuse(Refusal(code, f"{where}{failure.strerror or failure}", hint))
+        _refuse(MachineFault(code, f"{where}{failure.strerror or failure}", hint))
     except Exception as failure:
         if os.environ.get("TRVS_DEBUG"):
             raise
         # Python's own exit code for this would read as a verdict.
         hint = "this is a bug in trvs; run it again with TRVS_DEBUG=1, and report what that prints"
-        _refuse(Refusal("INTERNAL_ERROR", repr(failure)[:500], hint))
+        _refuse(MachineFault("INTERNAL_ERROR", repr(failure)[:500], hint))
 
 
 def _refuse(refusal: Refusal) -> NoReturn:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from traaviis.objects import trees
 from traaviis.objects.documents import Change
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch
 from traaviis.sandbox.git import git
 
@@ -40,10 +40,12 @@ class Commit:
 def require_repository(folder: Path) -> None:
     """Refuse anything but the top of a work tree, or a bare repository."""
     if not folder.is_dir():
-        raise Refusal("GIT_FAILED", f"{folder} is not a folder", "clone the project, and name that")
+        raise UsageFault(
+            "GIT_FAILED", f"{folder} is not a folder", "clone the project, and name that"
+        )
     if git(folder, "rev-parse", "--show-prefix").strip():
         top = os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).rstrip("\n")
-        raise Refusal("GIT_FAILED", f"{folder} is inside the repository {top}", "name its top")
+        raise UsageFault("GIT_FAILED", f"{folder} is inside the repository {top}", "name its top")
 
 
 def read_history(repository: Path, revisions: str, *, first_parent: bool) -> Iterator[Commit]:

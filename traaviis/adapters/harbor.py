@@ -17,7 +17,7 @@ from msgspec import Struct
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, TaskFault, UsageFault
 from traaviis.substrates.authoring import read_toml
 
 # Images that hold a system and no task. The host's programs stand in for theirs.
@@ -74,14 +74,16 @@ class _Image:
 
 
 def unsupported(cause: str) -> Refusal:
-    return Refusal("HARBOR_UNSUPPORTED", cause, "run this task with Harbor")
+    return TaskFault("HARBOR_UNSUPPORTED", cause, "run this task with Harbor")
 
 
 def find_tasks(root: Path) -> list[Path]:
     """Return a task's folder, or those of a set of tasks at any depth."""
     found = sorted(file.parent for file in root.rglob("task.toml"))
     if not found:
-        raise Refusal("HARBOR_MISSING", f"{root} holds no task.toml", "name a Harbor task's folder")
+        raise UsageFault(
+            "HARBOR_MISSING", f"{root} holds no task.toml", "name a Harbor task's folder"
+        )
     return [folder for folder in found if set(found).isdisjoint(folder.parents)]
 
 

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from traaviis import __version__
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.plumbing.desk import Desk
 from traaviis.substrates.tools import Parameter, Reply, Tool
 
@@ -85,7 +85,7 @@ def _server(desk: Desk, pool: Executor) -> Server[Any]:
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             if params.name not in tools:
-                raise Refusal("TOOL_UNKNOWN", "there is no such tool", f"use {', '.join(tools)}")
+                raise UsageFault("TOOL_UNKNOWN", "there is no such tool", f"use {', '.join(tools)}")
             running = pool.submit(use, params.name, dict(params.arguments or {}))
             reply = await asyncio.shield(asyncio.wrap_future(running))
         except Refusal as refusal:

@@ -22,7 +22,7 @@ from traaviis.objects.canonical import Document, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.plumbing.desk import Desk, Served
 
-Handler = Callable[[Request], Awaitable[Any]]
+type Handler = Callable[[Request], Awaitable[Any]]
 
 _CHUNK = 4096
 _KEEP_ALIVE_SECONDS = 10
@@ -161,7 +161,7 @@ class _Server:
             return _Events(str(earlier)[:64], lambda: calls.get(str(earlier)))
         call_id = os.urandom(8).hex()
 
-        def begin() -> "str | asyncio.Future[str]":
+        def begin() -> str | asyncio.Future[str]:
             result: str | asyncio.Future[str]
             if served.is_quick(name):
                 calls[call_id] = result = _result(served, name, arguments)
@@ -198,9 +198,7 @@ class _Server:
 class _Events(Response):
     """Sends an id, only then begins the work, and sends its result. The work outlives a cut."""
 
-    def __init__(
-        self, task_id: str, begin: "Callable[[], str | asyncio.Future[str] | None]"
-    ) -> None:
+    def __init__(self, task_id: str, begin: Callable[[], str | asyncio.Future[str] | None]) -> None:
         self._task_id = "".join(filter(str.isalnum, task_id))
         self._begin = begin
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from traaviis.adapters.swebench_files import Row, as_bytes
 from traaviis.objects import paths, trees
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.sandbox.git import git
 from traaviis.substrates.repository.plan import SCRIPTS, Command, read_plan
 from traaviis.substrates.repository.protection import RUNNER_SOURCES
@@ -82,7 +82,7 @@ def require_outcomes(run: Sequence[str]) -> None:
     if argv := _through_python(run):
         command = {"tool": argv[0], "args": argv[1:]}
         if not read_plan({"commands": [command]}, "the test command").commands[0].is_probed:
-            raise Refusal(
+            raise UsageFault(
                 "PLAN_MALFORMED",
                 f"rows list single tests, and {argv[0]} gives no outcome for each",
                 "give `python -m pytest`, `python -m unittest`, `tests/runtests.py` or `bin/test`",

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Argument, convert
-from traaviis.objects.refusal import Refusal, extra_missing
+from traaviis.objects.refusal import UsageFault, extra_missing
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -56,7 +56,7 @@ def read_rows(file: Path) -> list[Row]:
         row.pass_to_pass = _listed(row.pass_to_pass, f"{where}: PASS_TO_PASS")
         if rows.setdefault(row.instance_id, row) != row:
             cause = f"{where}: an earlier, different row is also {row.instance_id!r}"
-            raise Refusal("ROWS_MALFORMED", cause, "remove or rename one")
+            raise UsageFault("ROWS_MALFORMED", cause, "remove or rename one")
     return list(rows.values())
 
 
@@ -101,7 +101,7 @@ def _listed(tests: list[str] | str, where: str) -> list[str]:
         parsed = json.loads(tests.strip() or "[]") if isinstance(tests, str) else tests
     except (ValueError, RecursionError) as cause:
         hint = 'write it as ["id", ...], or as a string that holds that'
-        raise Refusal("ROWS_MALFORMED", f"{where} is not a JSON list", hint) from cause
+        raise UsageFault("ROWS_MALFORMED", f"{where} is not a JSON list", hint) from cause
     return convert(parsed, list[str], where, "ROWS_MALFORMED")
 
 
@@ -117,12 +117,12 @@ def _records(file: Path, code: str) -> list[tuple[str, Any]]:
         if not records:
             raise ValueError("it holds no record")
     except OSError as cause:
-        raise Refusal(code, f"{file}: {cause.strerror or cause}", "check the path") from cause
+        raise UsageFault(code, f"{file}: {cause.strerror or cause}", "check the path") from cause
     except UnicodeError as cause:
-        raise Refusal(code, f"{file} is not UTF-8 text", "save it as UTF-8") from cause
+        raise UsageFault(code, f"{file} is not UTF-8 text", "save it as UTF-8") from cause
     except (ValueError, RecursionError) as cause:
         hint = "give a JSON array, an object of records by id, JSON lines or Parquet"
-        raise Refusal(code, f"{file}: {cause}", hint) from cause
+        raise UsageFault(code, f"{file}: {cause}", hint) from cause
     return [(f"{file}: record {number}", record) for number, record in enumerate(records, 1)]
 
 

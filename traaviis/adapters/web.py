@@ -12,7 +12,7 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, UsageFault
 
 MAX_BODY_BYTES = 16 << 20
 
@@ -27,7 +27,7 @@ class Address:
 
     def listen(self) -> socket.socket:
         if not (self.api_key or _is_loopback(self.host)):
-            raise Refusal(
+            raise UsageFault(
                 "API_KEY_REQUIRED",
                 f"{self.host} is not loopback, and clients may run commands",
                 "set TRVS_API_KEY, which they must then send",
@@ -37,7 +37,7 @@ class Address:
             listener = socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as cause:
             where = f"cannot listen on {self.host}:{self.port}: {cause.strerror}"
-            raise Refusal("PORT_UNAVAILABLE", where, "choose another --port") from cause
+            raise MachineFault("PORT_UNAVAILABLE", where, "choose another --port") from cause
         # Connections inherit this, and an answer's second part must not wait for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener

@@ -6,7 +6,7 @@ from traaviis.engine import VERSION
 from traaviis.engine.engines import Check, run_key
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 if TYPE_CHECKING:
     from traaviis.engine.world import World
@@ -79,18 +79,18 @@ class Embedded:
             key, lambda: self._check(name, source, scenario), lambda c: c.state != "unavailable"
         )
 
-    def _world(self, source: str) -> "World":
+    def _world(self, source: str) -> World:
         from traaviis.engine.profiles import lower_any
         from traaviis.engine.world import World
 
         if not isinstance(world := lower_any(source), World):
             hint = "make it a task and use `trvs eval`; `trvs show FILE` draws it"
-            raise Refusal(
+            raise UsageFault(
                 "WRL_NOT_RUNNABLE", "a world with a map takes actions, not scenarios", hint
             )
         return world
 
-    def _admit(self, source: str, scenario: Document | None) -> tuple["World", Document]:
+    def _admit(self, source: str, scenario: Document | None) -> tuple[World, Document]:
         from traaviis.engine.scenario import check_scenario, default_scenario
         from traaviis.engine.world import require_runnable
 

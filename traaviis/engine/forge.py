@@ -8,7 +8,7 @@ from pathlib import Path
 from traaviis.engine.engines import Check, run_key
 from traaviis.engine.forge_process import ForgeProcess, unavailable
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 
 API_VERSION = "1"
 
@@ -69,7 +69,7 @@ class Forge:
         return str(known or self.run(source, scenario)["scenario_digest"])
 
     def film_texts(self, source: str, scenario: Document | None) -> list[str]:
-        raise Refusal(
+        raise MachineFault(
             "FILM_TEXT_UNAVAILABLE",
             "Forge returns the hashes of films, and never their text",
             "unset TRVS_FORGE_DIR to use the embedded engine",
@@ -159,5 +159,5 @@ def _accepted(result: Document) -> Document:
     code, cause = _code(result), str(result.get("error") or "Forge gave no reason")
     if code.startswith("WRL_") or code == "FORGE_INTERNAL":
         cause = cause.removeprefix(f"[{code}] ")
-        raise Refusal(code, cause, "correct the world or its scenario, and try again")
+        raise UsageFault(code, cause, "correct the world or its scenario, and try again")
     raise unavailable(f"Forge failed with {code}: {cause}")

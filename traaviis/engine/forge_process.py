@@ -13,7 +13,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.objects.scratch import Scratch
 
 _FOLD_SECONDS = 3600.0
@@ -23,7 +23,7 @@ _FOLDS = ("run_source", "verify_source")
 
 def unavailable(cause: str, hint: str = "") -> Refusal:
     hint = hint or "point TRVS_FORGE_DIR at a working Forge checkout"
-    return Refusal(
+    return MachineFault(
         "ENGINE_UNAVAILABLE", cause, f"{hint}, or unset TRVS_FORGE_DIR to use the embedded engine"
     )
 

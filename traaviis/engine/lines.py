@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from traaviis.engine.limits import MAX_INTEGER_BITS, MAX_SOURCE_CHARACTERS
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 _QUOTED_CHARACTERS = 60
 _MAX_NUMERAL_CHARACTERS = 10_000
@@ -19,7 +19,7 @@ class Line:
         self.written = written
         self.text = text
 
-    def rewritten(self, text: str) -> "Line":
+    def rewritten(self, text: str) -> Line:
         return Line(self.number, self.written, text)
 
     def refusal(self, code: str, cause: str, hint: str, at: str = "") -> Refusal:
@@ -27,7 +27,7 @@ class Line:
         offset = self.written.find(at) if at else -1
         if offset < 0:
             offset = len(self.written) - len(self.written.lstrip())
-        return Refusal(f"WRL_{code}", f"line {self.number}, column {offset + 1}: {cause}", hint)
+        return UsageFault(f"WRL_{code}", f"line {self.number}, column {offset + 1}: {cause}", hint)
 
     def integer(self, numeral: str, what: str, code: str = "BAD_NUMBER") -> int:
         """Read a number as `int` does."""
@@ -48,7 +48,7 @@ def statements(source: str) -> Iterator[Line]:
     """Yield the lines that say something, without their comments."""
     if len(source) > MAX_SOURCE_CHARACTERS:
         cause = f"the source has over {MAX_SOURCE_CHARACTERS} characters"
-        raise Refusal("WRL_LIMIT", cause, "split the world into smaller ones")
+        raise UsageFault("WRL_LIMIT", cause, "split the world into smaller ones")
     for number, line in enumerate(source.removeprefix("\ufeff").splitlines(), 1):
         written = line.partition(";")[0]
         if text := written.strip():

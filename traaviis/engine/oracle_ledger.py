@@ -11,8 +11,8 @@ _CAPACITY = 6
 _OPERATIONS = ("SetRotor", "ResetFault", "Send")
 _TARGET_ROLES = ("Spinner", "Orb", "Mailbox")
 
-_Fact = tuple[int, ...]  # writer, sequence, digest, operation, target, four lanes
-Command = tuple[str, str, list[int]]  # operation, target, lanes
+type _Fact = tuple[int, ...]  # writer, sequence, digest, operation, target, four lanes
+type Command = tuple[str, str, list[int]]  # operation, target, lanes
 
 
 class Ledger:

@@ -30,9 +30,9 @@ _EDGE = re.compile(rf"{_END}\s*+--(\w++)-->\s*+{_END}")
 _ROUTE = re.compile(rf"{_END}\s*+~~(\w++)~~>\s*+{_END}\s*+{_ITEMS}")
 _RUN_INPUT = re.compile(r"periods\b|\[epoch:")
 
-Node = tuple[str, str, Document, Line]  # id, role, static config
-Edge = tuple[str, str, str, Line]  # kind, source, target
-Route = tuple[str, str, str, list[int], Line]  # source, tag, mailbox, body
+type Node = tuple[str, str, Document, Line]  # id, role, static config
+type Edge = tuple[str, str, str, Line]  # kind, source, target
+type Route = tuple[str, str, str, list[int], Line]  # source, tag, mailbox, body
 
 
 def parse(lines: list[Line]) -> tuple[list[Node], list[Edge], list[Route]]:

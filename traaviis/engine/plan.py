@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from traaviis.objects.canonical import Document
 
-Lanes = tuple[int, ...]
+type Lanes = tuple[int, ...]
 
 SILENCE = 0
 _LONE_ORB_SHAPE = (8, 4)

@@ -15,7 +15,7 @@ MAP_PROFILES = {"trvm.world.courier.v1": "courier", "trvm.world.wallrider.v1": "
 
 
 @functools.lru_cache(64)
-def lower_any(source: str) -> "World | GridWorld":
+def lower_any(source: str) -> World | GridWorld:
     named = [line.text.split()[1] for line in statements(source) if line.text[:8] == "profile "]
     if not named or named[-1] not in MAP_PROFILES:
         return lower(source)

@@ -16,7 +16,7 @@ from traaviis.engine.limits import (
 )
 from traaviis.engine.world import World
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 _VERSION = "scenario.v1"
 _SCENARIO_KEYS = {"scenario_version", "world_semantic_id", "initial_runtime", "epochs"}
@@ -108,7 +108,7 @@ def check_scenario(world: World, document: object) -> None:
         _check_text(epoch["label"], f"the label of epoch {number}", may_be_empty=True)
         check_claims(epoch["claims"], number)
     if named != world.id:
-        raise Refusal(
+        raise UsageFault(
             "WRL_SCENARIO_WORLD_MISMATCH",
             f"the scenario is for {named}, and this world is {world.id}",
             "set world_semantic_id to this world's id, if the scenario is meant for it",
@@ -121,7 +121,7 @@ def check_scenario(world: World, document: object) -> None:
 def check_epoch_count(count: int) -> None:
     """Refuse a run that is too long."""
     if count > MAX_EPOCHS:
-        raise Refusal("WRL_LIMIT", f"a run has at most {MAX_EPOCHS} epochs", "shorten the run")
+        raise UsageFault("WRL_LIMIT", f"a run has at most {MAX_EPOCHS} epochs", "shorten the run")
 
 
 def check_claims(claims: object, epoch: int) -> None:
@@ -147,10 +147,12 @@ def check_room_for_routes(claims: list[Document], epoch: int, sends: int) -> Non
     """In a world with routes, refuse a batch that takes their writer or their places."""
     if any(claim["writer_id"] == ROUTE_WRITER for claim in claims):
         cause = f"epoch {epoch}: writer {ROUTE_WRITER} belongs to the world's routes"
-        raise Refusal("WRL_ROUTE_WRITER_RESERVED", cause, f"use a writer_id under {ROUTE_WRITER}")
+        raise UsageFault(
+            "WRL_ROUTE_WRITER_RESERVED", cause, f"use a writer_id under {ROUTE_WRITER}"
+        )
     if len(claims) + sends > MAX_BATCH:
         cause = f"epoch {epoch}: {len(claims)} claims and {sends} routes are over {MAX_BATCH}"
-        raise Refusal("WRL_EPOCH_BATCH_OVERFLOW", cause, "move a claim to another epoch")
+        raise UsageFault("WRL_EPOCH_BATCH_OVERFLOW", cause, "move a claim to another epoch")
 
 
 def _sends_by_epoch(world: World) -> Mapping[int, int]:
@@ -175,7 +177,7 @@ def _check_rotor(rotor: object, where: str) -> None:
         raise _bad(f"{where}: rotor must be a list of four integers")
     if max(map(int.bit_length, rotor)) > MAX_INTEGER_BITS:
         cause = f"{where}: a rotor lane has over {MAX_INTEGER_BITS} bits"
-        raise Refusal("WRL_LIMIT", cause, "use a smaller number")
+        raise UsageFault("WRL_LIMIT", cause, "use a smaller number")
 
 
 def _check_text(text: object, what: str, *, may_be_empty: bool = False) -> None:
@@ -183,7 +185,7 @@ def _check_text(text: object, what: str, *, may_be_empty: bool = False) -> None:
         raise _bad(f"{what} must be a {'' if may_be_empty else 'non-empty '}string")
     if len(text) > MAX_TEXT_CHARACTERS:
         cause = f"{what} has over {MAX_TEXT_CHARACTERS} characters"
-        raise Refusal("WRL_LIMIT", cause, "shorten it")
+        raise UsageFault("WRL_LIMIT", cause, "shorten it")
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -197,4 +199,4 @@ def _record(value: object, keys: set[str], what: str) -> dict[str, Any]:
 
 
 def _bad(cause: str) -> Refusal:
-    return Refusal("WRL_BAD_SCENARIO", cause, f"correct it to the {_VERSION} form and try again")
+    return UsageFault("WRL_BAD_SCENARIO", cause, f"correct it to the {_VERSION} form and try again")

@@ -12,7 +12,7 @@ from traaviis.engine.plan import Plan
 from traaviis.engine.rules import check_world
 from traaviis.engine.sugar import desugar
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 
 class World:
@@ -115,11 +115,11 @@ def _document(nodes: list[Node], edges: list[Edge], routes: list[Route]) -> Docu
 def _check_size(nodes: list[Document]) -> None:
     if len(nodes) > MAX_NODES:
         cause = f"the world has {len(nodes)} nodes, and at most {MAX_NODES} can run"
-        raise Refusal("WRL_LIMIT", cause, "split the world into smaller ones")
+        raise UsageFault("WRL_LIMIT", cause, "split the world into smaller ones")
     for node in nodes:
         if node["static_config"].get("w", 0) > MAX_WIDTH:
             cause = f"the spinner {quoted(node['object_id'])} is too wide to run"
-            raise Refusal("WRL_LIMIT", cause, f"keep w at most {MAX_WIDTH}")
+            raise UsageFault("WRL_LIMIT", cause, f"keep w at most {MAX_WIDTH}")
 
 
 def _check_films_are_defined(document: Document) -> None:
@@ -151,4 +151,4 @@ def _reserved(name: str) -> Refusal:
 
 
 def _not_runnable(cause: str, hint: str) -> Refusal:
-    return Refusal("WRL_NOT_RUNNABLE", cause, hint)
+    return UsageFault("WRL_NOT_RUNNABLE", cause, hint)

@@ -17,7 +17,7 @@ from traaviis.objects.documents import (
     TraceId,
     load,
 )
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import ObjectMissing
 from traaviis.objects.store import Batch, Objects
 
 
@@ -28,10 +28,10 @@ class Task:
     reward: Reward
 
     @classmethod
-    def load(cls, objects: Objects, task_id: str) -> "Task":
+    def load(cls, objects: Objects, task_id: str) -> Task:
         spec = load(objects, task_id, TaskSpec)
         if not objects.has(spec.reward_id):
-            raise Refusal(
+            raise ObjectMissing(
                 "KERNEL_REWARD_UNRESOLVED",
                 f"{task_id} names the reward {spec.reward_id}, which is not in the store",
                 "pack or open the task's package",

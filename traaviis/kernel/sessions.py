@@ -14,7 +14,7 @@ from traaviis.kernel.registry import Registry
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, Unsupported, UsageFault
 from traaviis.objects.store import Batch, Store
 
 
@@ -42,7 +42,7 @@ class Kernel:
         self._sessions: dict[str, _Session] = {}
         for task_id in self._task_ids:
             if not ids.is_id(task_id) or ids.kind_of(task_id) != "task":
-                raise Refusal(
+                raise UsageFault(
                     "KERNEL_TASK_UNIDENTIFIED", f"{task_id!r} is not a task id", "pack the task"
                 )
 
@@ -52,7 +52,7 @@ class Kernel:
     def start(self, task_id: str) -> str:
         """Open a session. The task's fixture is judged now, before any agent is paid for."""
         if task_id not in self._task_ids:
-            raise Refusal(
+            raise UsageFault(
                 "KERNEL_TASK_UNKNOWN", f"no task {task_id} here", "choose one of the listed tasks"
             )
         task = self._tasks.get(task_id, lambda: Task.load(self.store, task_id))
@@ -122,7 +122,7 @@ class Kernel:
             return False
         with found.guard:
             if found.state == "finalizing":
-                raise Refusal(
+                raise UsageFault(
                     "KERNEL_SESSION_BUSY", "the session is being scored", "close it afterwards"
                 )
             found.state = "closed"
@@ -140,11 +140,13 @@ class Kernel:
         try:
             return self._sessions[session]
         except KeyError:
-            raise Refusal("KERNEL_SESSION_UNKNOWN", "no such session", "start a new one") from None
+            raise UsageFault(
+                "KERNEL_SESSION_UNKNOWN", "no such session", "start a new one"
+            ) from None
 
 
 def unsupported_substrate(profile: str) -> Refusal:
-    return Refusal(
+    return Unsupported(
         "KERNEL_SUBSTRATE_UNSUPPORTED",
         f"this kernel cannot run the substrate {profile!r}",
         "upgrade traaviis, or check the task's `substrate_profile`",
@@ -153,7 +155,7 @@ def unsupported_substrate(profile: str) -> Refusal:
 
 def _interaction(found: _Session, verb: str) -> Interaction:
     if found.interaction is None:
-        raise Refusal(
+        raise UsageFault(
             "KERNEL_OPERATION_UNSUPPORTED",
             f"`{verb}` has no meaning for this {found.task.spec.substrate_profile} task",
             "run the agent, then finalize the session",
@@ -164,16 +166,16 @@ def _interaction(found: _Session, verb: str) -> Interaction:
 
 def _require_started(found: _Session) -> None:
     if found.state != "started":
-        raise Refusal("KERNEL_SESSION_STATE", f"the session is {found.state}", "start a new one")
+        raise UsageFault("KERNEL_SESSION_STATE", f"the session is {found.state}", "start a new one")
 
 
 def _require_fitting(found: _Session, attempt: Attempt | None) -> None:
     if not found.obstacles and (attempt is None or attempt.trace_id is None):
-        raise Refusal(
+        raise UsageFault(
             "KERNEL_RUN_RESULT_MISSING", "there is no attempt to score", "run the agent first"
         )
     if attempt is not None and (found.obstacles or attempt.task_id != found.task.id):
-        raise Refusal(
+        raise UsageFault(
             "KERNEL_RUN_RESULT_UNEXPECTED",
             "the session's task cannot be run" if found.obstacles else "that is another task's run",
             "finalize without that attempt",

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 Document = dict[str, Any]
 
@@ -28,7 +28,7 @@ def canonical(value: object) -> bytes:
     try:
         return _encoder.encode(value).encode()
     except ValueError as cause:
-        raise Refusal(
+        raise UsageFault(
             "JSON_NONCANONICAL",
             "a document holds NaN, an infinity or text that is not Unicode",
             "use finite numbers and UTF-8 text",
@@ -63,9 +63,9 @@ def parse(
         if spelling:
             _encoder.encode(value).encode()
     except RecursionError as cause:
-        raise Refusal(code, f"{source}: nested over {MAX_DEPTH} deep", "flatten it") from cause
+        raise UsageFault(code, f"{source}: nested over {MAX_DEPTH} deep", "flatten it") from cause
     except ValueError as cause:
-        raise Refusal(code, f"{source}: {cause}", "correct the JSON and try again") from cause
+        raise UsageFault(code, f"{source}: {cause}", "correct the JSON and try again") from cause
     return value
 
 

@@ -6,13 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import lmdb
 
-from traaviis.objects.refusal import Refusal
-
-Result = TypeVar("Result")
+from traaviis.objects.refusal import MachineFault, Refusal
 
 TABLES = ("objects", "refs", "log", "notes", "about", "memo")
 
@@ -105,10 +103,10 @@ class Database:
             return self.read(lambda tables: tables.get(table, key))
         return value
 
-    def read(self, action: Callable[[Tables], Result]) -> Result:
+    def read[Result](self, action: Callable[[Tables], Result]) -> Result:
         return self._transact(action, write=False)
 
-    def write(self, action: Callable[[Tables], Result]) -> Result:
+    def write[Result](self, action: Callable[[Tables], Result]) -> Result:
         """Commit all that `action` writes, durably, or none of it. It may be run again."""
         return self._transact(action, write=True)
 
@@ -133,7 +131,7 @@ class Database:
     def close(self) -> None:
         self._environment.close()
 
-    def _transact(self, action: Callable[[Tables], Result], *, write: bool) -> Result:
+    def _transact[Result](self, action: Callable[[Tables], Result], *, write: bool) -> Result:
         def once() -> Result:
             with self._environment.begin(write=write) as transaction:
                 return action(Tables(transaction, self._handles))
@@ -143,13 +141,13 @@ class Database:
         except lmdb.Error as cause:
             raise self._refusal(cause) from cause
 
-    def _retrying(self, action: Callable[[], Result]) -> Result:
+    def _retrying[Result](self, action: Callable[[], Result]) -> Result:
         while True:
             with self._resizing:
                 self._open.append(None)
             try:
                 return action()
-            except (lmdb.MapFullError, lmdb.MapResizedError):
+            except lmdb.MapFullError, lmdb.MapResizedError:
                 pass
             finally:
                 self._open.pop()
@@ -173,10 +171,10 @@ class Database:
 
     def _refusal(self, cause: Exception) -> Refusal:
         if "MDB_" in str(cause) and not isinstance(cause, lmdb.ReadersFullError):
-            return Refusal(
+            return MachineFault(
                 "STORE_CORRUPT", f"{self._folder}: {cause}", "restore the store from another copy"
             )
-        return Refusal(
+        return MachineFault(
             "STORE_UNWRITABLE",
             f"{self._folder}: {cause}",
             "free some disk, check the folder's permissions, or point TRVS_DIR elsewhere",

@@ -1,20 +1,20 @@
 """Typed views of documents. Ids hash the raw JSON, so keys that a view omits are never lost."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from traaviis.objects.canonical import Document, require_modest
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, UsageFault
 from traaviis.objects.store import Objects
-
-View = TypeVar("View")
 
 REPOSITORY = "residency.repository.v1"
 WORLD = "trvm.world.v1"
 # The signal whose value is the sum of the steps' rewards.
 PROCESS = "process"
+
+_CORRECT_IT = "correct it, or get a good copy"
 
 BlobId = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 SnapshotId = Annotated[str, Meta(pattern=r"\Asnap-[0-9a-f]{64}\Z")]
@@ -212,13 +212,13 @@ class Bundle(Struct, forbid_unknown_fields=True):
     bundle_id: str | None = None
 
 
-def load(objects: Objects, oid: str, view: type[View]) -> View:
+def load[View](objects: Objects, oid: str, view: type[View]) -> View:
     """Read a stored document as a typed view."""
     try:
         require_modest(data := objects.read(oid))
         return msgspec.json.decode(data, type=view)
     except (ValueError, RecursionError) as cause:
-        raise _malformed(oid, cause, "DOCUMENT_MALFORMED") from cause
+        raise Malformed("DOCUMENT_MALFORMED", f"{oid}: {cause}", _CORRECT_IT) from cause
 
 
 def first_event(objects: Objects, receipt: Receipt) -> Event:
@@ -228,15 +228,12 @@ def first_event(objects: Objects, receipt: Receipt) -> Event:
     return events[0] if events else Event()
 
 
-def convert(
-    document: object, view: type[View], source: object, code: str = "DOCUMENT_MALFORMED"
+def convert[View](
+    document: object, view: type[View], source: object, code: str | None = None
 ) -> View:
-    """Check parsed JSON against a typed view."""
+    """Check parsed JSON against a typed view. A `code` marks it as something that a user wrote."""
     try:
         return msgspec.convert(document, view)
     except msgspec.ValidationError as cause:
-        raise _malformed(source, cause, code) from cause
-
-
-def _malformed(source: object, cause: Exception, code: str) -> Refusal:
-    return Refusal(code, f"{source}: {cause}", "correct it, or get a good copy")
+        fault = UsageFault if code else Malformed
+        raise fault(code or "DOCUMENT_MALFORMED", f"{source}: {cause}", _CORRECT_IT) from cause

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 CHUNK = 1 << 20
 
@@ -56,9 +56,9 @@ def write_whole(destination: Path, data: bytes) -> None:
 def require_vacant(destination: Path) -> None:
     """Refuse a destination that is anything but absent or an empty folder."""
     if os.path.lexists(destination) and not destination.is_dir():
-        raise Refusal("DEST_NOT_DIR", f"{destination} is not a folder", "name a new folder")
+        raise UsageFault("DEST_NOT_DIR", f"{destination} is not a folder", "name a new folder")
     if destination.is_dir() and any(destination.iterdir()):
-        raise Refusal(
+        raise UsageFault(
             "DEST_NOT_EMPTY", f"{destination} is not empty", "name a new folder, or empty this one"
         )
 
@@ -141,7 +141,7 @@ def remove(path: str | Path) -> None:
             _remove_tree(path)
         else:
             os.unlink(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         pass
     except OSError:
         # coreutils reach below the longest path that a system call takes.

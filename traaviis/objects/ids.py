@@ -5,7 +5,7 @@ from hashlib import file_digest, sha256
 from os import PathLike
 
 from traaviis.objects.canonical import Document, canonical, parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed
 
 BLOB = "blob"
 
@@ -82,7 +82,7 @@ def hashed_bytes(kind: str, document: Document) -> bytes:
     if kind == "trace":
         events = document.get("events", [])
         if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
-            raise Refusal(
+            raise Malformed(
                 "DOCUMENT_MALFORMED", "a trace's `events` must list objects", "correct the trace"
             )
         hashed = [_only(event, _EVENT_KEYS) for event in events]
@@ -125,7 +125,7 @@ def to_key(oid: str) -> bytes:
     try:
         return bytes.fromhex(oid[-64:]) + _KIND_BYTES[oid[:-64]]
     except (KeyError, ValueError) as cause:
-        raise Refusal(
+        raise Malformed(
             "ID_MALFORMED", f"{oid[:100]!r} is not an id", "ids end in 64 hex digits"
         ) from cause
 

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from traaviis.objects import files
 from traaviis.objects.database import Database
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Unsupported, UsageFault
 
 FORMAT = "traaviis.store.v1"
 
@@ -51,7 +51,7 @@ def network_file_system(path: Path) -> str | None:
 def require_local(path: Path) -> None:
     """Refuse a network file system, where LMDB's locks and shared memory do not hold."""
     if kind := network_file_system(path):
-        raise Refusal(
+        raise MachineFault(
             "STORE_ON_NETWORK",
             f"{path} is on a network file system ({kind}), where the store would not be safe",
             "set TRVS_DIR to a folder on a local disk, and share with `trvs push` and `trvs pull`",
@@ -77,7 +77,7 @@ def create(path: Path, *, durable: bool) -> None:
 def _fill(path: Path, durable: bool) -> None:
     ours = {".gitignore", "objects", "tmp", "data.mdb", "lock.mdb"}
     if strangers := sorted(set(os.listdir(path)) - ours):
-        raise Refusal(
+        raise UsageFault(
             "STORE_FOREIGN",
             f"{path} is not a store, and holds {strangers[0]}",
             "point TRVS_DIR at a store, or at a new folder",
@@ -102,13 +102,13 @@ def _fill(path: Path, durable: bool) -> None:
 class Handle:
     """A process's one hold on a store: LMDB may not be opened twice."""
 
-    _open: ClassVar[dict[tuple[int, int], "Handle"]] = {}
+    _open: ClassVar[dict[tuple[int, int], Handle]] = {}
     _guard = threading.Lock()
 
     def __init__(self, path: Path, key: tuple[int, int], durable: bool) -> None:
         found = (path / "format").read_text(errors="replace").strip()
         if found != FORMAT:
-            raise Refusal(
+            raise Unsupported(
                 "STORE_FORMAT",
                 f"{path} has the format {found[:40]!r}; this trvs reads {FORMAT}",
                 "upgrade traaviis",
@@ -127,7 +127,7 @@ class Handle:
             raise
 
     @classmethod
-    def acquire(cls, path: Path, *, durable: bool) -> "Handle":
+    def acquire(cls, path: Path, *, durable: bool) -> Handle:
         status = path.stat()
         key = (status.st_dev, status.st_ino)
         with cls._guard:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from traaviis.objects import documents, ids
 from traaviis.objects.documents import BlobId, BundleId, EnvId, EpisodeId, TaskId, convert, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, Refusal
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import Snapshot
 
@@ -136,10 +136,8 @@ def _links(objects: Objects, node: str) -> Iterator[str | None]:
 def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
     try:
         index = load(objects, oid, _Index)
-    except Refusal as refusal:
-        if refusal.code in ("DOCUMENT_MALFORMED", "OBJECT_TOO_LARGE"):
-            return  # Any blob may stand behind a ref.
-        raise
+    except Malformed:
+        return  # Any blob may stand behind a ref.
     yield from (index.env_id and _ALONE + index.env_id, index.bundle_id, index.episode_id)
     for entry in index.episodes:
         yield from (entry.task_id, entry.episode_id)

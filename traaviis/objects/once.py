@@ -3,12 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 
-class Once(Generic[Value]):
+class Once[Value]:
     """Makes each key's value once, and keeps the most recently used ones."""
 
     def __init__(self, keep: int = 1 << 30) -> None:

@@ -13,7 +13,7 @@ from traaviis.objects import files, ids
 from traaviis.objects.canonical import canonical, parse
 from traaviis.objects.documents import convert
 from traaviis.objects.links import as_root, closure
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, Refusal, Unsupported, UsageFault
 from traaviis.objects.store import Batch, Objects
 
 MAGIC = b"TRVSPACK1\n"
@@ -98,7 +98,7 @@ def write_pack(objects: Objects, oids: Iterable[str], contents: Contents, file: 
     for oid, size in sizes.items():
         if size > MAX_DOCUMENT_BYTES and ids.kind_of(oid) != ids.BLOB:
             cause = f"{oid} is over the {MAX_DOCUMENT_BYTES} bytes that a packed document may have"
-            raise Refusal("PACK_LIMIT", cause, "split the environment in two")
+            raise UsageFault("PACK_LIMIT", cause, "split the environment in two")
     header = canonical(
         to_builtins(_Header(contents.roots, contents.refs, len(sizes), sum(sizes.values())))
     )
@@ -171,7 +171,7 @@ class _Reader:
         self._object_bytes = 0
         self._seen: set[bytes] = set()
         if self._input.read(len(MAGIC)) != MAGIC:
-            raise Refusal(
+            raise Unsupported(
                 "PACK_FORMAT",
                 f"{source} is not a pack file of a format that this trvs reads",
                 "check the file's name, or upgrade traaviis",

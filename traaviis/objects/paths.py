@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed
 
 # Leaves room, within the system's 4096 bytes, for the folder that a tree is written into.
 MAX_PATH_BYTES = 3072
@@ -42,7 +42,7 @@ def is_within_reach(path: bytes) -> bool:
 
 def require_safe(path: str, source: object) -> str:
     if not is_safe(path):
-        raise Refusal(
+        raise Malformed(
             "PATH_UNSAFE",
             f"{source}: {path[:200]!r} is not a plain relative path in UTF-8",
             "rename or exclude it; a path may not hold `..`, `.git` or a leading `/`",

@@ -14,7 +14,7 @@ import zstandard
 from blake3 import blake3
 
 from traaviis.objects import files, ids
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import EvidenceFault, Refusal
 
 INLINE_LIMIT = 1 << 20
 
@@ -43,7 +43,7 @@ _EMPTY_FRAME = _codecs.compressor.compress(b"")
 
 
 def corrupt(oid: str) -> Refusal:
-    return Refusal(
+    return EvidenceFault(
         "OBJECT_CORRUPT",
         f"{oid} does not match its stored bytes",
         "run `trvs fsck`; packing or pulling a good copy heals it",
@@ -167,12 +167,8 @@ def decode(
             data = b"".join(map(read_part, parts))
         else:
             data = _codecs.decompressor.decompress(record[_HEADER.size :])
-    except zstandard.ZstdError as cause:
+    except (zstandard.ZstdError, EvidenceFault) as cause:
         raise corrupt(oid) from cause
-    except Refusal as fault:
-        if fault.code.startswith("OBJECT_"):
-            raise corrupt(oid) from fault
-        raise
     if sha256(data).hexdigest() != oid[-64:]:
         raise corrupt(oid)
     return (data,)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from traaviis.objects.canonical import canonical
 from traaviis.objects.database import Tables
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch, Store
 
 MAX_NAME_BYTES = 380
@@ -39,7 +39,7 @@ def is_label(label: str) -> bool:
 
 def require_label(label: str, what: str) -> str:
     if not is_label(label):
-        raise Refusal(
+        raise UsageFault(
             "NAME_INVALID",
             f"{what} {label[:200]!r} cannot be used as a name",
             "use up to 160 bytes of printable text, without `/`",
@@ -68,7 +68,7 @@ def listing(store: Store, prefix: str = "") -> dict[str, str]:
 def move(batch: Batch, ref: str, new: str | None, expected: str | None = ANY) -> None:
     """Point a ref at `new` when the batch commits. None deletes it, with its log and notes."""
     if not is_name(ref):
-        raise Refusal(
+        raise UsageFault(
             "NAME_INVALID",
             f"{ref[:200]!r} cannot name a ref",
             f"use up to {MAX_NAME_BYTES} bytes of printable text, such as `evals/first`",
@@ -77,7 +77,7 @@ def move(batch: Batch, ref: str, new: str | None, expected: str | None = ANY) ->
     def apply(tables: Tables) -> None:
         old = target(tables, ref)
         if expected not in (ANY, old):
-            raise Refusal(
+            raise UsageFault(
                 "REF_MOVED",
                 f"{ref} is {old or 'absent'}, not {expected or 'absent'}",
                 "read it again with `trvs show-ref`, or choose another name",
@@ -180,7 +180,7 @@ def _unlog_deleted(tables: Tables) -> None:
 def _move(value: bytes) -> Move:
     try:
         return Move(*json.loads(value))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         # `fsck` reports it, as a ref that holds no id.
         return Move(0, "(the log)", "", "")
 

@@ -14,7 +14,7 @@ from typing import Self
 from traaviis.objects import files, ids, layout, records
 from traaviis.objects.canonical import Document, canonical, require_modest
 from traaviis.objects.database import Database, Tables
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Malformed, ObjectMissing, StoreMissing
 
 MAX_DOCUMENT_BYTES = 256 << 20
 
@@ -22,7 +22,7 @@ _HAND_OVER_BYTES = 2 << 20
 _SEND_AHEAD_BYTES = 8 << 20
 _ROW_BYTES = 200
 
-Move = Callable[[Tables], None]
+type Move = Callable[[Tables], None]
 
 
 class Objects(ABC):
@@ -62,7 +62,7 @@ class Objects(ABC):
     def read(self, oid: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
         size, pieces = self.open(oid)
         if size > limit:
-            raise Refusal(
+            raise Malformed(
                 "OBJECT_TOO_LARGE",
                 f"{oid} is over the {limit} bytes that may be read at once",
                 f"stream it with `trvs cat-object {oid}`",
@@ -74,16 +74,16 @@ class Objects(ABC):
         try:
             require_modest(data := self.read(oid))
             document = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             document = None
         if not isinstance(document, dict):
-            raise Refusal("DOCUMENT_MALFORMED", f"{oid} is not a JSON object", "run `trvs fsck`")
+            raise Malformed("DOCUMENT_MALFORMED", f"{oid} is not a JSON object", "run `trvs fsck`")
         return document
 
     def _require(self, oid: str) -> bytes:
         record = self.record(oid)
         if record is None:
-            raise Refusal(
+            raise ObjectMissing(
                 "OBJECT_MISSING",
                 f"no object {oid} in this store",
                 "pack or pull what holds it; `trvs fsck` names what refers to it",
@@ -103,7 +103,7 @@ class Store(Objects):
         layout.require_local(self.path)
         if not layout.exists(self.path):
             if not create:
-                raise Refusal(
+                raise StoreMissing(
                     "STORE_MISSING",
                     f"no store at {self.path}",
                     "run `trvs pack DIR` to make one, or set TRVS_DIR",
@@ -115,7 +115,7 @@ class Store(Objects):
 
     @classmethod
     @contextlib.contextmanager
-    def temporary(cls) -> Iterator["Store"]:
+    def temporary(cls) -> Iterator[Store]:
         """Open an empty store that lasts as long as the block."""
         from traaviis.objects.scratch import Scratch
 
@@ -143,9 +143,9 @@ class Store(Objects):
             )
         )
 
-    def batch(self) -> "Batch":
+    def batch(self) -> Batch:
         if not self.handle.writable:
-            raise Refusal(
+            raise MachineFault(
                 "STORE_UNWRITABLE",
                 f"{self.path} is read-only",
                 "make it writable, or point TRVS_DIR at another folder",

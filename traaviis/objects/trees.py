@@ -15,14 +15,14 @@ from msgspec import Struct
 from traaviis.objects import files, ids, paths
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Change
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, TaskFault
 from traaviis.objects.store import Batch, Objects
 
 LINK = "120000"
 
 MAX_REPEATED_BYTES = 4 << 30
 
-Changes = Mapping[str, Change | None]
+type Changes = Mapping[str, Change | None]
 
 
 class Snapshot(Struct, dict=True):
@@ -91,7 +91,7 @@ class Snapshot(Struct, dict=True):
             paths.require_safe(path, source)
             target = self.symlinks.get(path, "any")
             if path in folders or not target or "\0" in target or len(target) > 4000:
-                raise Refusal(
+                raise Malformed(
                     "PATH_UNSAFE",
                     f"{source}: {path!r} is a broken link, or both a file and a folder",
                     "get a good copy",
@@ -102,7 +102,7 @@ class Snapshot(Struct, dict=True):
             or self.files.keys() & self.symlinks.keys()
             or self.files.keys() != self.file_modes.keys()
         ):
-            raise Refusal(
+            raise Malformed(
                 "DOCUMENT_MALFORMED", f"{source}: files, modes and links disagree", "pack it again"
             )
 
@@ -218,7 +218,7 @@ def require_room(objects: Objects, blobs: Iterable[str]) -> None:
     """Refuse a small document that would fill a disk by naming one blob over and over."""
     repeats = Counter(blobs).items()
     if sum(objects.size(blob) * (n - 1) for blob, n in repeats if n > 1) > MAX_REPEATED_BYTES:
-        raise Refusal(
+        raise TaskFault(
             "TREE_TOO_LARGE",
             f"the tree holds over {MAX_REPEATED_BYTES >> 30} GiB of copies of its own files",
             "exclude the copies, or make them links",

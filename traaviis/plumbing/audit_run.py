@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Manifest, Receipt, convert, load
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.find_runs import Kept
@@ -18,7 +18,7 @@ from traaviis.plumbing.runs import Record, Run
 from traaviis.plumbing.unpack_objects import unpack_objects
 
 # By episode: its task, and the part of an entry that follows from its receipt.
-Outcomes = dict[str, tuple[str, Document]]
+type Outcomes = dict[str, tuple[str, Document]]
 
 
 class _Persistence(Struct):
@@ -41,7 +41,7 @@ def unpack_run(store: Store, file: Path) -> str:
     batches = [ref for ref in held if ref.startswith("batches/")]
     heads = batches or [ref for ref in held if ref.startswith("evals/")]
     if len(heads) != 1:
-        raise Refusal(
+        raise UsageFault(
             "KIND_MISMATCH",
             f"{file} does not hold one evaluation or one batch",
             "use `trvs verify-bundle` for an environment; else unpack it and verify each by name",

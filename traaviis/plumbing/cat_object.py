@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import click
 
 from traaviis.objects import files, ids
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnresolved, ObjectMissing
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import print_json, printable, write
 from traaviis.plumbing.rev_parse import rev_parse
@@ -41,9 +41,7 @@ def _serve_batch(store: Store) -> bool:
             try:
                 oid, data = next(ahead) if is_whole else (rev_parse(store, name), None)
                 size, pieces = (len(data), (data,)) if data else store.open(oid)
-            except Refusal as refusal:
-                if refusal.code not in ("OBJECT_MISSING", "NAME_UNKNOWN", "NAME_AMBIGUOUS"):
-                    raise
+            except ObjectMissing, NameUnresolved:
                 write(f"{printable(name)} missing\n".encode())
                 all_found = False
                 continue

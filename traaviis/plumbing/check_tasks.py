@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from traaviis.kernel.protocol import Task
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, TaskFault
 from traaviis.objects.store import Batch, Objects
-from traaviis.plumbing.episodes import TASK_FAULTS
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, members_of
 from traaviis.plumbing.pools import Listener, Needs, Work
@@ -69,9 +68,7 @@ class _Checks(Work[_Task, TaskCheck]):
                 kernel, task, item.solution, self.repeat
             )
             status = "bad" if problems else "ok"
-        except Refusal as refusal:
-            if refusal.code not in TASK_FAULTS:
-                raise
+        except (TaskFault, Malformed) as refusal:
             problems.append(Problem(refusal.code, f"{refusal.cause}; {refusal.hint}"))
             status = "error"
         return TaskCheck(item.id, item.name, status, item.solution is not None, problems)

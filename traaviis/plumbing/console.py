@@ -41,4 +41,4 @@ def table(rows: list[list[str]]) -> list[str]:
     """Return rows as aligned lines."""
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]

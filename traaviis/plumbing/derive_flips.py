@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from traaviis.objects.canonical import Document
+from traaviis.objects.refusal import CandidateFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.substrates.problems import Problem
@@ -19,8 +20,8 @@ from traaviis.substrates.repository.observations import (
     run_plan,
     runner_missing,
 )
+from traaviis.substrates.repository.patches import apply_diff
 from traaviis.substrates.repository.plan import Command, Expectation
-from traaviis.substrates.repository.submission import apply_diff
 
 # A longer list names whole files and classes where it can.
 _MAX_SPELLED_OUT = 20
@@ -54,9 +55,10 @@ def derive_flips(fixture: Fixture, solution: bytes, repeat: int) -> Document | P
         raise runner_missing(before.log)
     if problem := _asks_nothing(command, before):
         return problem
-    whole = apply_diff(fixture, solution, batch)
-    if isinstance(whole, str):
-        return Problem("SOLUTION_FAILS", whole)
+    try:
+        whole = apply_diff(fixture, solution, batch)
+    except CandidateFault as fault:
+        return Problem("SOLUTION_FAILS", str(fault))
     change, _ = fixture.protection.divide(batch, whole)
     if not change:
         return Problem("NO_SOURCE", "the files that it changes are all ignored or protected")

@@ -10,7 +10,7 @@ from typing import Any
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, TaskFault, UsageFault
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment
 from traaviis.plumbing.runs import Record, Run, Slot
@@ -21,7 +21,7 @@ _REMEMBERED_CALLS = 32
 
 
 def _stopping() -> Refusal:
-    return Refusal(
+    return MachineFault(
         "SERVER_STOPPING", "the server is stopping", "start a new episode once it is back"
     )
 
@@ -73,14 +73,18 @@ class Desk:
             found := name if name in self.tasks else self._by_name.get(name)
         ):
             return found
-        raise Refusal("TASK_UNKNOWN", f"no task here is named {str(name)[:80]!r}", "list the tasks")
+        raise UsageFault(
+            "TASK_UNKNOWN", f"no task here is named {str(name)[:80]!r}", "list the tasks"
+        )
 
-    def open(self, task_id: str, handle: str | None = None) -> "Served":
+    def open(self, task_id: str, handle: str | None = None) -> Served:
         """Start an episode. This judges the task's baseline, so the first may be slow."""
         with self._guard:
             if self._working >= self.max_sessions:
                 cause = f"{self.max_sessions} episodes are open"
-                raise Refusal("SESSIONS_EXHAUSTED", cause, "finish or close one, or try again soon")
+                raise MachineFault(
+                    "SESSIONS_EXHAUSTED", cause, "finish or close one, or try again soon"
+                )
             self._working += 1
         try:
             served = Served(self, task_id, handle or os.urandom(16).hex())
@@ -92,10 +96,10 @@ class Desk:
         self._episodes[served.handle] = served
         return served
 
-    def find(self, handle: object) -> "Served":
+    def find(self, handle: object) -> Served:
         served = self._episodes.get(handle) if isinstance(handle, str) else None
         if served is None:
-            raise Refusal(
+            raise UsageFault(
                 "SESSION_UNKNOWN", "no such episode is open; it may have expired", "start one"
             )
         served.last_heard = time.monotonic()
@@ -150,7 +154,7 @@ class Served:
             self._session = desk.kernel.start(task_id)
             stack.callback(desk.kernel.close, self._session)
             if not desk.kernel.runnable(self._session):
-                raise Refusal(
+                raise TaskFault(
                     "TASK_UNRUNNABLE", "this task cannot be scored here", "see `trvs check`"
                 )
             self._remote = desk.substrate.remote(desk.kernel, self._session, self._batch)
@@ -169,7 +173,7 @@ class Served:
         tool = self._desk.tools.get(name) if isinstance(name, str) else None
         if tool is None:
             known = ", ".join(self._desk.tools)
-            raise Refusal(
+            raise UsageFault(
                 "TOOL_UNKNOWN", f"this task has no tool {str(name)[:50]!r}", f"it has {known}"
             )
         given = tool.check(arguments)
@@ -191,12 +195,14 @@ class Served:
     ) -> Reply:
         if earlier := self._answers.get(call_id or ""):
             if earlier[0] != request:
-                raise Refusal("INPUT_INVALID", "another call had this `call_id`", "use a new one")
+                raise UsageFault(
+                    "INPUT_INVALID", "another call had this `call_id`", "use a new one"
+                )
             return earlier[1]
         if self._ending and self._ending[0] == request:
             return self._ending[1]
         if self.is_over:
-            raise Refusal("EPISODE_FINISHED", "this episode is over", "start another")
+            raise UsageFault("EPISODE_FINISHED", "this episode is over", "start another")
         if tool.ends_episode:
             self._ending = request, self._score(given)
             return self._ending[1]

@@ -9,7 +9,7 @@ from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, TaskFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.pools import Needs, Work, node_failed
@@ -18,14 +18,8 @@ from traaviis.plumbing.runs import Record, Slot, outcome_of
 from traaviis.plumbing.score import score_session
 from traaviis.substrates.agents import AdmittedAgent, PackedAgent
 
-# These stop one task. Any other refusal is about the store or the machine, and stops the run.
-TASK_FAULTS = (
-    "TOOL_MISSING", "LAUNCH_FAILED", "TOOLCHAIN_UNAVAILABLE", "PATH_UNSAFE", "DOCUMENT_MALFORMED",
-    "EPISODE_UNAVAILABLE", "TREE_TOO_LARGE", "SETUP_FAILED",
-)  # fmt: skip
-
 # Makes the attempt that fills a slot with no agent, given its session.
-Attempter = Callable[[Slot, Kernel, str, Batch], Attempt]
+type Attempter = Callable[[Slot, Kernel, str, Batch], Attempt]
 
 
 class Episodes(Work[Slot, Record]):
@@ -39,7 +33,7 @@ class Episodes(Work[Slot, Record]):
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Episodes, (self._profile, self._source)
 
-    def packed(self, batch: Batch) -> "Episodes":
+    def packed(self, batch: Batch) -> Episodes:
         source = self._source
         return Episodes(
             self._profile, source.packed(batch) if isinstance(source, AdmittedAgent) else source
@@ -62,9 +56,7 @@ class Episodes(Work[Slot, Record]):
                 else:
                     attempt = self._source(item, kernel, session, batch)
                 return Record.of(item, score_session(kernel, session, attempt, batch))
-        except Refusal as refusal:
-            if refusal.code not in TASK_FAULTS:
-                raise
+        except (TaskFault, Malformed) as refusal:
             return Record(**item._asdict(), error=f"{refusal}; {refusal.hint}")
         finally:
             kernel.close(session)

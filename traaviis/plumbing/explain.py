@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Playback(NamedTuple):
     legend: Mapping[str, str]
     # Folded as they are read.
-    frames: Iterator["Frame"]
+    frames: Iterator[Frame]
 
 
 def play_back(store: Store, task_id: str, film_id: str | None = None) -> Playback | None:
@@ -56,7 +56,7 @@ class Explainer:
         self.document = functools.lru_cache(16)(store.document)
         self.listed = functools.lru_cache(4)(lambda oid: json.loads(store.read(oid)))
 
-    def explain(self, episode_id: str) -> "Explanation":
+    def explain(self, episode_id: str) -> Explanation:
         return Explanation(self, load(self.store, episode_id, Receipt))
 
 

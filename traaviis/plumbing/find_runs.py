@@ -10,7 +10,7 @@ from msgspec import Struct
 from traaviis.objects import refs
 from traaviis.objects.canonical import Document, parse
 from traaviis.objects.documents import EpisodeId, Status, TaskId, Weight, convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnknown, NameUnresolved, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import runs
 from traaviis.plumbing.runs import Header, Run
@@ -52,21 +52,25 @@ def find_run(store: Store, name: str) -> Kept | None:
     ]
     if len(found) > 1:
         choices = " or ".join(kept.ref for kept in found)
-        raise Refusal("NAME_AMBIGUOUS", f"{name!r} could be {choices}", "give one of them in full")
+        raise NameUnresolved(
+            "NAME_AMBIGUOUS", f"{name!r} could be {choices}", "give one of them in full"
+        )
     return found[0] if found else None
 
 
 def require_run(store: Store, name: str) -> Kept:
     if kept := find_run(store, name):
         return kept
-    raise Refusal("NAME_UNKNOWN", f"no evaluation or batch is named {name!r}", "see `trvs log`")
+    raise NameUnknown("NAME_UNKNOWN", f"no evaluation or batch is named {name!r}", "see `trvs log`")
 
 
 def require_evaluation(store: Store, name: str) -> Kept:
     kept = require_run(store, name)
     if kept.is_batch:
         example = f"{kept.name}/{kept.header.candidates[0]}"
-        raise Refusal("KIND_MISMATCH", f"{name} is a batch", f"name one candidate, as in {example}")
+        raise UsageFault(
+            "KIND_MISMATCH", f"{name} is a batch", f"name one candidate, as in {example}"
+        )
     return kept
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from traaviis.objects import ids, refs
 from traaviis.objects.canonical import parse
 from traaviis.objects.documents import TaskSpec, convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing.open_environment import is_package, open_environment
 from traaviis.plumbing.rev_parse import refs_named, rev_parse
@@ -28,7 +28,7 @@ def find_task(store: Store, name: str | Path) -> FoundTask:
         environment = open_environment(store, name)
         names = environment.task_names()
         if len(names) != 1:
-            raise Refusal(
+            raise UsageFault(
                 "TASK_AMBIGUOUS",
                 f"{name} has {len(names)} tasks",
                 f"name one, such as {environment.name}/{min(names.values(), default='NAME')}, "
@@ -73,5 +73,5 @@ def _from_file(store: Store, file: Path) -> FoundTask:
             beside.admit_tree(str(spec.subject.get("snapshot_id")), "snapshot.json", "subject")
         batch.put_document("task", document)
         for fault in verify_closure(batch, [task_id]).faults.values():
-            raise Refusal("TASK_UNBOUND", f"{file}: {fault}", "pack or open its package first")
+            raise UsageFault("TASK_UNBOUND", f"{file}: {fault}", "pack or open its package first")
     return FoundTask(task_id, task_name(store, task_id), package)

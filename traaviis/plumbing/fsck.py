@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 import click
 
 from traaviis.objects import ids, links, records, refs
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say
 
@@ -24,7 +24,7 @@ class Fault:
     affects: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, subject: str, refusal: Refusal) -> "Fault":
+    def of(cls, subject: str, refusal: Refusal) -> Fault:
         return cls(refusal.code, subject, refusal.cause)
 
 
@@ -84,7 +84,7 @@ def _check_form(oid: str, pieces: Iterable[bytes]) -> None:
         for _ in pieces:
             pass
     elif not ids.is_stored_form(kind, b"".join(pieces), oid):
-        raise Refusal("DOCUMENT_MALFORMED", f"{oid} is not in canonical form", "")
+        raise Malformed("DOCUMENT_MALFORMED", f"{oid} is not in canonical form", "")
 
 
 class _Survey:

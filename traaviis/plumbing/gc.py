@@ -11,7 +11,7 @@ import click
 
 from traaviis.objects import files, ids, links, records, refs, scratch
 from traaviis.objects.database import TABLES, Database
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import EvidenceFault, Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.sandbox import checkouts
@@ -75,7 +75,7 @@ def _reachable(store: Store) -> set[bytes]:
                 live.update(records.parts_of(store.record(oid)))
         return set(map(ids.to_key, live))
     except Refusal as fault:
-        raise Refusal(
+        raise EvidenceFault(
             "STORE_DAMAGED",
             f"{fault.cause}, so what it reaches cannot be told from garbage",
             "run `trvs fsck`, then heal the object or delete the refs that it affects",

@@ -7,7 +7,7 @@ import queue
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Self, TypeVar
+from typing import Self
 
 from traaviis.engine.engines import load_engine
 from traaviis.kernel.protocol import Verifier
@@ -15,7 +15,7 @@ from traaviis.kernel.registry import Registry, VerifierMissing
 from traaviis.kernel.sessions import Kernel, unsupported_substrate
 from traaviis.objects import ids, refs
 from traaviis.objects.documents import REPOSITORY, WORLD, TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing.open_environment import ANSWERS_NOTE
 from traaviis.plumbing.pools import Listener, LocalPool, Pool, Work
@@ -23,9 +23,6 @@ from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.substrates.repository.substrate import RepositorySubstrate
 from traaviis.substrates.world.substrate import WorldSubstrate
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _HEARTBEAT_SECONDS = 0.5
 _LOOK_AHEAD = 2
@@ -48,7 +45,7 @@ class Harness:
         Episodes, checks and replays run on the `pool`, by default this machine's threads.
         """
         if registry is not None and verifiers is not None:
-            raise Refusal(
+            raise UsageFault(
                 "VERIFIER_WIRING_AMBIGUOUS",
                 "both a registry and injected verifiers were given",
                 "pass one of them",
@@ -95,12 +92,12 @@ class Harness:
             seat.enter_context(self._seats)
         self.sandbox.require_uncancelled()
 
-    def perform(
+    def perform[Item, Result](
         self, work: Work[Item, Result], items: Iterable[Item], listener: Listener[Result]
     ) -> None:
         self.pool.perform(self, work, items, listener)
 
-    def each(
+    def each[Item, Result](
         self,
         work: Callable[[Item], Result],
         items: Iterable[Item],

@@ -8,7 +8,7 @@ import click
 
 from traaviis.objects import files, ids
 from traaviis.objects.canonical import parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed
 from traaviis.objects.store import MAX_DOCUMENT_BYTES, Store
 from traaviis.plumbing.console import say
 
@@ -20,7 +20,7 @@ def hash_object(file: BinaryIO, kind: str = ids.BLOB, store: Store | None = None
         name = getattr(file, "name", "the document")
         data = file.read(MAX_DOCUMENT_BYTES + 1)
         if len(data) > MAX_DOCUMENT_BYTES:
-            raise Refusal(
+            raise Malformed(
                 "OBJECT_TOO_LARGE",
                 f"{name} is over {MAX_DOCUMENT_BYTES} bytes",
                 "hash it as a blob",

@@ -2,14 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
 from traaviis.objects import files, ids
-from traaviis.objects.refusal import Refusal
-
-Entry = TypeVar("Entry")
+from traaviis.objects.refusal import UsageFault
 
 FOLDER = ".import"
 
@@ -27,13 +25,15 @@ class ImportJournal:
         self._lock = os.open(self.path, os.O_RDONLY)
         if not files.try_lock(self._lock):
             os.close(self._lock)
-            raise Refusal("DEST_BUSY", f"another import is writing {folder}", "wait for it to end")
+            raise UsageFault(
+                "DEST_BUSY", f"another import is writing {folder}", "wait for it to end"
+            )
         (self.path / ".gitignore").write_text("*\n")
 
-    def recall(self, name: str, kind: type[Entry]) -> Entry | None:
+    def recall[Entry](self, name: str, kind: type[Entry]) -> Entry | None:
         try:
             return msgspec.json.decode(self._place(name).read_bytes(), type=kind)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             return None
 
     def remember(self, name: str, entry: object) -> None:
@@ -65,7 +65,7 @@ class ImportJournal:
 
     def _require_unedited(self) -> None:
         if self._source.exists() and not self._mark_of(self._source).exists():
-            raise Refusal(
+            raise UsageFault(
                 "DEST_NOT_EMPTY",
                 f"{self._source} has been edited since it was imported",
                 "name a new folder, or move that file away to have it written anew",

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from traaviis.objects import ids, refs
 from traaviis.objects.documents import Bundle, Change, Manifest, convert, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnknown, Refusal, StoreMissing, UsageFault
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.rev_parse import rev_parse
@@ -59,13 +59,15 @@ class Environment:
 
     def tasks(self, split: str) -> list[str]:
         if split not in self.splits:
-            raise Refusal(
+            raise UsageFault(
                 "SPLIT_UNKNOWN",
                 f"{self.name} has no split {split!r}; it has {', '.join(sorted(self.splits))}",
                 "name one of those",
             )
         if not self.splits[split]:
-            raise Refusal("SPLIT_EMPTY", f"the split {split!r} has no task", "name another split")
+            raise UsageFault(
+                "SPLIT_EMPTY", f"the split {split!r} has no task", "name another split"
+            )
         return self.splits[split]
 
 
@@ -88,9 +90,7 @@ def open_environment(store: Store, name: str | Path | Environment) -> Environmen
     text = str(name).rstrip("/")
     try:
         env_id = rev_parse(store, text, "bundle" if text.startswith("bundle-") else "env")
-    except Refusal as refusal:
-        if refusal.code != "NAME_UNKNOWN":
-            raise
+    except NameUnknown as refusal:
         packed = (ref.removeprefix("envs/") for ref in refs.listing(store, "envs/"))
         raise missing_environment(name, ", ".join(itertools.islice(packed, 10))) from refusal
     if ids.kind_of(env_id) == "bundle":
@@ -103,7 +103,7 @@ def open_environment(store: Store, name: str | Path | Environment) -> Environmen
 
 def missing_environment(name: str | Path, known: str = "") -> Refusal:
     unpacked = os.path.isfile(Path(name, "env.toml"))
-    return Refusal(
+    return UsageFault(
         "ENV_MISSING",
         f"{name} is neither a package nor the name of a packed environment"
         + (f" (here: {known})" if known else ""),
@@ -117,9 +117,7 @@ def store_for(name: str | Path) -> Store:
     """Open the store for a command that takes an ENV, making one only for a package's sake."""
     try:
         return Store(create=is_package(name) or os.path.isfile(name))
-    except Refusal as refusal:
-        if refusal.code != "STORE_MISSING":
-            raise
+    except StoreMissing as refusal:
         raise missing_environment(name) from refusal
 
 

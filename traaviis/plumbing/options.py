@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, UsageFault
 from traaviis.sandbox.launch import Confinement, Limits
 from traaviis.sandbox.reaper import adopt_orphans
 from traaviis.sandbox.sizes import parse_size
 from traaviis.substrates.agents import Agent
 from traaviis.substrates.presets import PRESETS, with_preset
 
-Callback = Callable[..., Any]
+type Callback = Callable[..., Any]
 
 _REST = "agent_argv"
 
@@ -45,7 +45,7 @@ def _with_options(function: Callback, *options: Callable[[Callback], Callback]) 
 def require_linux() -> None:
     if platform.system() != "Linux":
         cause = f"episodes run only on Linux, and this is {platform.system()}"
-        raise Refusal("SANDBOX_UNAVAILABLE", cause, "`trvs doctor` says how to get there")
+        raise MachineFault("SANDBOX_UNAVAILABLE", cause, "`trvs doctor` says how to get there")
 
 
 def confinement_options(function: Callback) -> Callback:
@@ -55,7 +55,9 @@ def confinement_options(function: Callback) -> Callback:
     def wrapper(trusted_local: bool, memory: str, processes: int, disk: str, **rest: Any) -> Any:
         limits = Limits(parse_size(memory, "--memory"), processes, parse_size(disk, "--disk"))
         if min(limits.memory, limits.disk) < 1 << 20:
-            raise Refusal("SIZE_INVALID", "a limit is under 1M", "give it a unit, as in 512M or 4G")
+            raise UsageFault(
+                "SIZE_INVALID", "a limit is under 1M", "give it a unit, as in 512M or 4G"
+            )
         require_linux()
         adopt_orphans()
         return function(confinement=Confinement(limits, trusted_local), **rest)
@@ -92,7 +94,7 @@ def access_options(function: Callback) -> Callback:
         **rest: Any,
     ) -> Any:
         if bare := [setting for setting in settings if "=" not in setting]:
-            raise Refusal(
+            raise UsageFault(
                 "AGENT_INVALID",
                 f"--env {bare[0]} has no value",
                 "write --env KEY=VALUE; --pass-env KEY passes the host's value as a secret",

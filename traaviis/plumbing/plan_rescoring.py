@@ -8,7 +8,7 @@ from pathlib import Path
 from traaviis.kernel.protocol import Attempt, Notes
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.documents import Manifest, Receipt, TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import TaskFault, UsageFault
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.explain import record_of
@@ -86,12 +86,12 @@ def _counterparts(store: Store, records: list[Record], corrected: Environment) -
     for old_id, name in {record.task_id: record.name for record in records}.items():
         new_id = old_id if old_id in names else by_name.get(name)
         if new_id is None:
-            raise Refusal(
+            raise UsageFault(
                 "TASK_MISMATCH", f"{corrected.name} has no task {name!r}", "keep the tasks' names"
             )
         old, new = (load(store, task, TaskSpec) for task in (old_id, new_id))
         if _as_seen(old) != _as_seen(new):
-            raise Refusal(
+            raise UsageFault(
                 "TASK_MISMATCH",
                 f"the subject or the objective of {name!r} has changed, and no agent has seen that",
                 "run `trvs eval` again; rescoring is for rewards and tests",
@@ -126,7 +126,7 @@ def _rebind(batch: Batch, header: Header, tasks: dict[str, str], reward: Path) -
     every = [member.task_id for member in manifest.tasks] if manifest else tasks.values()
     moved = {task: batch.put_document("task", batch.document(task) | binding) for task in every}
     if len(set(moved.values())) < len(moved):
-        raise Refusal(
+        raise UsageFault(
             "TASK_DUPLICATE",
             "two tasks differ only in their rewards, and would become one",
             "give the rewards in env.toml, pack it, and rescore with --env",
@@ -149,7 +149,7 @@ def _attempt(store: Store, slot: Slot, record: Record, runnable: bool) -> Attemp
     if receipt is None or receipt.trace_id is None:
         if not runnable:
             return Attempt(task_id=slot.task_id)
-        raise Refusal("EPISODE_UNAVAILABLE", "no agent ran for it", "evaluate this task again")
+        raise TaskFault("EPISODE_UNAVAILABLE", "no agent ran for it", "evaluate this task again")
     own = {name: blob for name, blob in record.files.items() if name.startswith("agent/")}
     return Attempt(
         task_id=slot.task_id,

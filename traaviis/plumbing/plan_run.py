@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from traaviis.kernel import reward
 from traaviis.kernel.protocol import Task
 from traaviis.objects.documents import TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Objects
 from traaviis.plumbing.runs import Header, Slot
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 MAX_EPISODES = 250_000
 
 
-def slots_of(environment: "Environment", split: str, repeat: int) -> list[Slot]:
+def slots_of(environment: Environment, split: str, repeat: int) -> list[Slot]:
     tasks, names = environment.tasks(split), environment.task_names()
     if not 1 <= repeat <= MAX_EPISODES // len(tasks):
-        raise Refusal(
+        raise UsageFault(
             "REPEAT_INVALID",
             f"{repeat} repeats of {len(tasks)} tasks is not 1 to {MAX_EPISODES} episodes",
             "choose another --repeat",
@@ -29,9 +29,7 @@ def slots_of(environment: "Environment", split: str, repeat: int) -> list[Slot]:
     return [Slot(task, names[task], attempt + 1) for task in tasks for attempt in range(repeat)]
 
 
-def header_of(
-    harness: "Harness", environment: "Environment", split: str, repeat: int = 1
-) -> Header:
+def header_of(harness: Harness, environment: Environment, split: str, repeat: int = 1) -> Header:
     subject = environment.manifest.subject
     return Header(
         label=environment.name,

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.objects.store import Batch, Objects
 
 if TYPE_CHECKING:
     from traaviis.plumbing.harness import Harness
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Needs(NamedTuple):
@@ -21,7 +18,7 @@ class Needs(NamedTuple):
     others: Sequence[str] = ()
 
 
-class Work(Generic[Item, Result]):
+class Work[Item, Result]:
     """What is done for each item. A cluster pickles it, with its items and its results."""
 
     # It takes a seat of the harness only once its sandbox stands, so more can be made ready.
@@ -30,7 +27,7 @@ class Work(Generic[Item, Result]):
     def needs(self, objects: Objects, item: Item) -> Needs:
         raise NotImplementedError
 
-    def do(self, harness: "Harness", item: Item, batch: Batch) -> Result:
+    def do(self, harness: Harness, item: Item, batch: Batch) -> Result:
         """New objects go into the batch, which the caller may commit."""
         raise NotImplementedError
 
@@ -42,13 +39,13 @@ class Work(Generic[Item, Result]):
         """Take a node's result, deriving from its objects all that can be."""
         return result
 
-    def packed(self, batch: Batch) -> "Work[Item, Result]":
+    def packed(self, batch: Batch) -> Work[Item, Result]:
         """Return this work for another machine, with the host's files that it uses in a batch."""
         return self
 
 
 @dataclass(frozen=True)
-class Listener(Generic[Result]):
+class Listener[Result]:
     """Hears of results, in the order in which they finish."""
 
     finished: Callable[[Result], None]
@@ -58,9 +55,9 @@ class Listener(Generic[Result]):
 
 
 class Pool(Protocol):
-    def perform(
+    def perform[Item, Result](
         self,
-        harness: "Harness",
+        harness: Harness,
         work: Work[Item, Result],
         items: Iterable[Item],
         listener: Listener[Result],
@@ -69,9 +66,9 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    def perform(
+    def perform[Item, Result](
         self,
-        harness: "Harness",
+        harness: Harness,
         work: Work[Item, Result],
         items: Iterable[Item],
         listener: Listener[Result],
@@ -89,4 +86,4 @@ class LocalPool:
 
 def node_failed(cause: str) -> Refusal:
     hint = "look at the cluster's logs; finished episodes are kept, and --resume goes on"
-    return Refusal("CLUSTER_FAILED", cause, hint)
+    return MachineFault("CLUSTER_FAILED", cause, hint)

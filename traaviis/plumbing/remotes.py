@@ -13,7 +13,7 @@ from traaviis.objects import ids
 from traaviis.objects.canonical import Document, parse, pretty
 from traaviis.objects.documents import convert
 from traaviis.objects.packfile import Contents, read_pack, write_pack
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Disagreement, EvidenceFault, Unsupported
 from traaviis.objects.store import Batch, Objects
 from traaviis.plumbing.transports import TRANSFERS_AT_ONCE, protocol_of, transport_to
 
@@ -57,7 +57,7 @@ class Remote:
         marker = convert(document, _Marker, self.shown, "REMOTE_CORRUPT")
         if marker.remote_version != FORMAT:
             cause = f"{self.shown} has the format {marker.remote_version[:40]!r}"
-            raise Refusal("REMOTE_FORMAT", cause, "upgrade traaviis")
+            raise Unsupported("REMOTE_FORMAT", cause, "upgrade traaviis")
         return marker.names
 
     def published(self, ref: str) -> Contents | None:
@@ -66,7 +66,9 @@ class Remote:
             return None
         contents = convert(document, _Published, self.shown, "REMOTE_CORRUPT").contents
         if ref not in contents.refs or not contents.names_only_ids():
-            raise Refusal("REMOTE_CORRUPT", f"{self.shown}: {ref} is malformed", "push it again")
+            raise EvidenceFault(
+                "REMOTE_CORRUPT", f"{self.shown}: {ref} is malformed", "push it again"
+            )
         return contents
 
     def publish(self, ref: str, contents: Contents) -> None:
@@ -101,14 +103,13 @@ class Remote:
             for oid, place, file in zip(oids, places, arriving, strict=True):
                 where = f"{self.shown}/{place}"
                 if file is None:
-                    raise Refusal("REMOTE_CORRUPT", f"{where} is missing", hint)
+                    raise EvidenceFault("REMOTE_CORRUPT", f"{where} is missing", hint)
                 try:
-                    if read_pack(file, batch, where)[1] != [oid]:
-                        raise Refusal("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
-                except Refusal as refusal:
-                    if refusal.code.startswith("PACK_"):
-                        raise Refusal("REMOTE_CORRUPT", refusal.cause, hint) from refusal
-                    raise
+                    held = read_pack(file, batch, where)[1]
+                except (Disagreement, Unsupported) as refusal:
+                    raise EvidenceFault("REMOTE_CORRUPT", refusal.cause, hint) from refusal
+                if held != [oid]:
+                    raise EvidenceFault("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
                 size += file.tell()
         return size
 

@@ -12,7 +12,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.links import closure
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, EvidenceFault, Refusal, UsageFault
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.pools import Listener, Needs, Work
@@ -22,9 +22,6 @@ from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.exports import Importer
 
 EXIT_CODES = {"closed": 0, "mismatch": 1, "unavailable": 2}
-
-# Faults of the evidence itself, as against a machine that cannot judge it.
-_DAMAGE = ("OBJECT_CORRUPT", "OBJECT_MISSING", "DOCUMENT_MALFORMED", "PATH_UNSAFE", "ID_MALFORMED")
 
 
 class Replayer:
@@ -87,7 +84,9 @@ class _Replays(Work[str, Replay]):
 
 def refused(episode_id: str | None, refusal: Refusal) -> Replay:
     # With no id, the episode itself was not found, which says nothing against it.
-    damaged = isinstance(refusal, Disagreement) or (episode_id and refusal.code in _DAMAGE)
+    damaged = isinstance(refusal, Disagreement) or (
+        episode_id and isinstance(refusal, EvidenceFault)
+    )
     reasons = [f"{refusal}; {refusal.hint}"]
     return Replay(episode_id, "mismatch" if damaged else "unavailable", reasons=reasons)
 
@@ -104,7 +103,7 @@ def _require_closed(result: Replay) -> None:
         hint = "`trvs verify-episode` lists all that differs"
         raise Disagreement("EPISODE_EVIDENCE_MISMATCH", cause, hint).as_verdict()
     if result.outcome == "unavailable":
-        raise Refusal("EPISODE_UNAVAILABLE", cause, "name two episodes, or two evaluations")
+        raise UsageFault("EPISODE_UNAVAILABLE", cause, "name two episodes, or two evaluations")
 
 
 def closed_pair(
@@ -117,7 +116,7 @@ def closed_pair(
         receipts.append(ids.with_id(str(result.episode_id), store.document(str(result.episode_id))))
     left, right = receipts
     if left["task_id"] != right["task_id"]:
-        raise Refusal(
+        raise UsageFault(
             "TASK_MISMATCH",
             f"they answer different tasks: {left['task_id']} and {right['task_id']}",
             "compare episodes of one task; if one was rescored, `trvs rescore` the other too",

@@ -7,7 +7,7 @@ import click
 
 from traaviis.objects import ids, refs
 from traaviis.objects.database import Tables
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnknown, NameUnresolved, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say
 
@@ -25,17 +25,17 @@ def rev_parse(store: Store, name: str, kind: str | None = None) -> str:
     else:
         found = _of_kind(refs_named(store, name), kind) or _by_prefix(store, name, kind)
     if not found:
-        raise Refusal(
+        raise NameUnknown(
             "NAME_UNKNOWN",
             f"nothing in {store.path} is named {name[:200]!r}",
             "`trvs show-ref` lists the names",
         )
     if len(set(found.values())) > 1:
-        raise Refusal(
+        raise NameUnresolved(
             "NAME_AMBIGUOUS", f"{name!r} could be {' or '.join(found)}", "give one of them in full"
         )
     if not _of_kind(found, kind):
-        raise Refusal(
+        raise UsageFault(
             "KIND_MISMATCH",
             f"{name} is of the kind `{ids.kind_of(min(found.values()))}`, and not `{kind}`",
             "`trvs show-ref` lists what there is",

@@ -14,7 +14,7 @@ from msgspec import Struct, structs, to_builtins
 from traaviis.objects import files, ids, refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY, Status, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch, Store
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Header(Struct, kw_only=True):
     totals: Document | None = None
     summary: Document | None = None
 
-    def differences(self, other: "Header") -> list[str]:
+    def differences(self, other: Header) -> list[str]:
         compared = {
             "environment": (self.env_id, self.task_ids) != (other.env_id, other.task_ids),
             "split": self.split != other.split,
@@ -101,7 +101,7 @@ class Record(Struct, kw_only=True):
     usage: dict[str, int | float] = {}
 
     @classmethod
-    def of(cls, slot: Slot, episode: "Episode") -> "Record":
+    def of(cls, slot: Slot, episode: Episode) -> Record:
         return cls(
             **slot._asdict(),
             **outcome_of(episode.receipt),
@@ -189,7 +189,7 @@ def claim(store: Store, ref: str) -> Iterator[None]:
     try:
         # A file that is no longer there was another's, who has only just finished.
         if not (files.try_lock(descriptor) and os.fstat(descriptor).st_nlink):
-            raise Refusal(
+            raise UsageFault(
                 "RUN_BUSY", f"{ref} is running now", "wait for it, or choose another name"
             )
         try:
@@ -212,7 +212,7 @@ def name_for(store: Store, namespace: str, header: Header, *, resume: bool) -> s
     for ref, earlier in latest(store, namespace):
         if ref.count("/") == 1 and not earlier.differences(header):
             return ref.removeprefix(namespace)
-    raise Refusal(
+    raise UsageFault(
         "RESUME_UNKNOWN",
         "no run here has this environment and agent",
         "give --name; `trvs log` lists the names",
@@ -242,7 +242,7 @@ def begin(
 
 
 def name_in_use(ref: str) -> Refusal:
-    return Refusal(
+    return UsageFault(
         "NAME_IN_USE",
         f"{ref} exists already",
         f"choose another name, or `trvs update-ref -d {ref}`; a stopped run goes on with --resume",
@@ -263,7 +263,7 @@ class Run:
     @contextlib.contextmanager
     def begin(
         cls, store: Store, header: Header, name: str | None, *, resume: bool = False
-    ) -> Iterator["Run"]:
+    ) -> Iterator[Run]:
         run = cls(store, name or name_for(store, "evals/", header, resume=resume), header)
         with begin(store, run.ref, header, run.index(None), resume=resume) as run.header:
             run.load_records()
@@ -342,7 +342,7 @@ def seal(
 
 def _require_same(ref: str, earlier: Header, now: Header) -> Header:
     if changed := earlier.differences(now):
-        raise Refusal(
+        raise UsageFault(
             "RESUME_MISMATCH",
             f"{ref} was started with another {' and another '.join(changed)}",
             "put things back as they were, or start a new run under another name",

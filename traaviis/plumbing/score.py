@@ -9,7 +9,7 @@ from traaviis.kernel.receipts import Episode
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import parse
 from traaviis.objects.documents import convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import EvidenceFault
 from traaviis.objects.store import MAX_DOCUMENT_BYTES, Batch, Store
 from traaviis.plumbing import runs
 from traaviis.plumbing.console import json_option, print_json, say
@@ -32,7 +32,7 @@ def score(harness: Harness, attempt: Attempt, name: str | None = None) -> Episod
     store = harness.store
     parts = [attempt.trace_id, *attempt.outputs.values(), *attempt.notes.files.values()]
     for fault in verify_closure(store, filter(None, parts), indexes=False).faults.values():
-        raise Refusal("ATTEMPT_INCOMPLETE", fault, "score it in the store where it was run")
+        raise EvidenceFault("ATTEMPT_INCOMPLETE", fault, "score it in the store where it was run")
     kernel, label = harness.kernel([attempt.task_id]), task_name(store, attempt.task_id)
     batch = store.batch()
     episode = score_session(kernel, kernel.start(attempt.task_id), attempt, batch)

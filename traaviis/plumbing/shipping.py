@@ -7,7 +7,7 @@ from msgspec import structs, to_builtins
 from traaviis.objects import ids, refs
 from traaviis.objects.documents import Bundle, load
 from traaviis.objects.packfile import Contents, PackedRef
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, NameUnresolved, UsageFault
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.open_environment import LABELS_NOTE, Environment, Labels, members_of
 from traaviis.plumbing.rev_parse import refs_named, rev_parse
@@ -26,7 +26,7 @@ def ref_of(store: Store, name: str) -> str | None:
         return name
     found = refs_named(store, name)
     if len(found) > 1:
-        raise Refusal(
+        raise NameUnresolved(
             "NAME_AMBIGUOUS", f"{name!r} could be {' or '.join(found)}", "give one in full"
         )
     return next(iter(found), None)
@@ -64,7 +64,7 @@ def contents_of(batch: Batch, names: Iterable[str], *, solutions: bool = True) -
 
 def bundle_of(environment: Environment, name: object) -> str:
     if environment.labels.bundle_id is None:
-        raise Refusal("ENV_MISSING", f"{name} has no package here", "pack it, or pull it")
+        raise UsageFault("ENV_MISSING", f"{name} has no package here", "pack it, or pull it")
     return environment.labels.bundle_id
 
 
@@ -82,7 +82,7 @@ def take_refs(batch: Batch, contents: Contents, source: object, *, force: bool =
     current = {ref: refs.read(store, ref) for ref in contents.refs}
     for ref, packed in contents.refs.items():
         if current[ref] not in (None, packed.target) and not force:
-            raise Refusal(
+            raise UsageFault(
                 "REF_CONFLICT",
                 f"{ref} is {current[ref]} here, and {packed.target} in {source}",
                 "pass --force to replace it, or use another store through TRVS_DIR",

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 from traaviis.objects.scratch import Scratch
 
 
 def _require_absent(output: str | Path | None) -> None:
     if output and os.path.lexists(output):
-        raise Refusal("OUTPUT_EXISTS", f"{output} exists already", "name a path that does not")
+        raise UsageFault("OUTPUT_EXISTS", f"{output} exists already", "name a path that does not")
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def staged(output: str | Path | None) -> Iterator[Path | None]:
 
 
 def not_persisted(output: str | Path | None, failure: str) -> Refusal:
-    return Refusal(
+    return MachineFault(
         "EPISODE_NOT_PERSISTED",
         f"cannot write {output}: {failure}",
         "finished episodes are in the store; go on with --resume and another --output",

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from traaviis.objects import files
-from traaviis.objects.refusal import Refusal, extra_missing
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault, extra_missing
 
 TRANSFERS_AT_ONCE = 16
 
 _EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
 
 # Each file is open until the next is asked for. None stands for one that is not there.
-Arrivals = Generator[BinaryIO | None, None, None]
+type Arrivals = Generator[BinaryIO | None]
 
 
 class Transport(ABC):
@@ -58,7 +58,7 @@ class Transport(ABC):
         except Exception as cause:
             # Each file system raises its own client's errors.
             said = re.sub(r"//[^/ ]*@", "//", str(cause)) or type(cause).__name__
-            raise Refusal(
+            raise MachineFault(
                 "REMOTE_UNREACHABLE",
                 f"{self.shown}: {said}",
                 "check the address and credentials, and run it again: it goes on where it stopped",
@@ -131,7 +131,7 @@ def protocol_of(url: str) -> str:
 def transport_to(url: str, scratch: Path) -> Transport:
     protocol = protocol_of(url)
     if protocol not in ("file", *_EXTRAS) or "::" in url.replace("[::", ""):
-        raise Refusal(
+        raise UsageFault(
             "REMOTE_UNSUPPORTED", f"{_shown(url)} is no remote", "give a folder, s3:// or https://"
         )
     if protocol == "file":

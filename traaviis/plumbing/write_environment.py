@@ -11,7 +11,7 @@ from traaviis.objects.canonical import Document, pretty
 from traaviis.objects.documents import Change, TaskSpec, load
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
 from traaviis.plumbing.open_environment import Environment, members_of, of_bundle
@@ -40,7 +40,7 @@ def write_environment(
                 else packer.task(task)
             )
             if names.setdefault(task_id, task.name) != task.name:
-                raise Refusal(
+                raise UsageFault(
                     "TASK_DUPLICATE",
                     f"{source.where(task)} is the same as {names[task_id]!r} but for its name",
                     "remove one; `eval --repeat` runs a task more than once",
@@ -85,7 +85,7 @@ def _solution(
         return {f"{place}.diff": _stored(batch, source.place(task.solution))}
     tree = load(batch, packer.overlay(task, "solution", task.solution), Snapshot)
     if tree.symlinks:
-        raise Refusal(
+        raise UsageFault(
             "ENV_MALFORMED",
             f"{source.where(task)}: `solution` holds the link {min(tree.symlinks)}",
             "give the solution as a diff, which can make links and delete files",

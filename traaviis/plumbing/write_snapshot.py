@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from traaviis.objects import paths
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import TaskFault
 from traaviis.objects.store import Store
 from traaviis.objects.trees import TreeBuilder
 from traaviis.plumbing.console import say
@@ -28,7 +28,9 @@ def write_snapshot(
             document = tree.document(exclude, freeze.add_revision(tree, root, revision, excluded))
             snapshot_id = batch.put_document("snap", document) if len(tree) else None
         if snapshot_id is None:
-            raise Refusal("SUBJECT_EMPTY", f"{root} holds no file", "check the path and .gitignore")
+            raise TaskFault(
+                "SUBJECT_EMPTY", f"{root} holds no file", "check the path and .gitignore"
+            )
         return snapshot_id
 
 

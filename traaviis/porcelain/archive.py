@@ -9,7 +9,7 @@ import click
 from traaviis.kernel.protocol import Task
 from traaviis.objects import files, trees
 from traaviis.objects.documents import load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing import find_runs
 from traaviis.plumbing.console import json_option, print_json, say
@@ -28,7 +28,7 @@ def archive(
     """Write the archive, and return the ref that it holds."""
     kept = find_runs.require_run(store, name)
     if not kept.header.finished:
-        raise Refusal("RUN_UNFINISHED", f"{kept.ref} is not finished", "finish it with --resume")
+        raise UsageFault("RUN_UNFINISHED", f"{kept.ref} is not finished", "finish it with --resume")
     batch = Batch(store)
     contents = contents_of(batch, [kept.ref])
     if wheels:

@@ -7,7 +7,7 @@ import click
 
 from traaviis.objects import files, layout
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs
 from traaviis.plumbing.console import json_option, print_json, say, table
@@ -37,16 +37,18 @@ def compare(
             found = stack.enter_context(sources(store, confinement, None))
             return comparison.of_episodes(*found.closed_pair(left, right))
     if one is None or other is None:
-        raise Refusal(
+        raise UsageFault(
             "KIND_MISMATCH",
             f"{right if one else left} is not an evaluation, and {left if one else right} is",
             "compare two evaluations, or two episodes; `trvs log` lists the names",
         )
     report = comparison.of_evaluations(one, other)
     if report["paired"] is None and report["rescored_apart"]:
-        raise Refusal("TASK_MISMATCH", "they share no task", _rescore_advice(report, left, right))
+        raise UsageFault(
+            "TASK_MISMATCH", "they share no task", _rescore_advice(report, left, right)
+        )
     if report["paired"] is None:
-        raise Refusal(
+        raise UsageFault(
             "TASK_MISMATCH",
             f"no task is scored in both {left} and {right}",
             "evaluate both on the same environment and split",

@@ -9,7 +9,7 @@ from traaviis import __version__
 from traaviis.engine.engines import load_engine
 from traaviis.objects import layout
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, StoreMissing
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say, table
 from traaviis.plumbing.options import require_linux
@@ -46,7 +46,7 @@ def doctor() -> Document:
         with Store():
             store["format"] = layout.FORMAT
     except Refusal as refusal:
-        store["problem"] = None if refusal.code == "STORE_MISSING" else refusal.cause
+        store["problem"] = None if isinstance(refusal, StoreMissing) else refusal.cause
     try:
         engine = load_engine().info()
     except Refusal as refusal:

@@ -9,7 +9,7 @@ import click
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.find_task import find_task
@@ -92,7 +92,7 @@ def command(
     words = [f"reward {figure(entry['reward'])}", entry["status"], *states, *ending, entry["error"]]
     say(", ".join(filter(None, words)), err=for_program)
     if failure := evaluation.export_failure:
-        raise Refusal(
+        raise MachineFault(
             "EXPORT_FAILED", f"cannot write to {output}: {failure}", "the episode is kept"
         )
     return EXIT_CODES[receipt["status"]]

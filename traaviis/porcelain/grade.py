@@ -15,7 +15,7 @@ from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document, pretty
 from traaviis.objects.documents import REPOSITORY
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch
 from traaviis.plumbing.console import json_option, say
 from traaviis.plumbing.harness import Harness
@@ -64,7 +64,7 @@ def grade(
     substrate = harness.substrate(environment.manifest.substrate_profile)
     if not isinstance(substrate, RepositorySubstrate):
         cause = f"the tasks of {environment.name} are not {REPOSITORY}, so no diff answers them"
-        raise Refusal("KIND_MISMATCH", cause, "use `trvs eval`")
+        raise UsageFault("KIND_MISMATCH", cause, "use `trvs eval`")
     every = slots_of(environment, split, 1)
     given = read_predictions(Path(predictions))
     diffs = _by_task(given, [slot.name for slot in every], warn)
@@ -108,7 +108,7 @@ def _by_task(
     keys = [p.instance_id if p.instance_id in known else label(p.instance_id) for p in given]
     diffs = {key: each.diff for key, each in zip(keys, given, strict=True) if key in known}
     if not diffs:
-        raise Refusal(
+        raise UsageFault(
             "TASK_MISMATCH",
             f"no prediction names a task: the first is for {given[0].instance_id[:200]!r}, and "
             f"the first task is {min(names)!r}",
@@ -116,7 +116,7 @@ def _by_task(
         )
     if large := [key for key, diff in diffs.items() if len(diff) > MAX_DIFF_BYTES]:
         cause = f"the patch for {large[0]} is larger than {MAX_DIFF_BYTES} bytes"
-        raise Refusal("PREDICTIONS_MALFORMED", cause, "make it smaller, or empty")
+        raise UsageFault("PREDICTIONS_MALFORMED", cause, "make it smaller, or empty")
     if strays := [key for key in keys if key not in known]:
         warn(f"{_some(strays, 'prediction')} named no task here, and will be ignored")
     if repeated := [key for key, count in Counter(keys).items() if count > 1 and key in known]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from traaviis.objects import files, trees
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.plumbing.console import json_option, print_json, say, table
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
@@ -28,7 +28,7 @@ def init(
     A template that lists no task gets `tasks` generated ones in each split, from `seed`.
     """
     if template not in templates():
-        raise Refusal(
+        raise UsageFault(
             "TEMPLATE_UNKNOWN",
             f"there is no template {template!r}",
             f"choose one of {', '.join(templates())}",

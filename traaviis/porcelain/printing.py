@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _COLORS = {"closed": "green", "mismatch": "red", "unavailable": "yellow"}
 
 
-def report_evaluation(evaluation: "Evaluation", output: str | None, as_json: bool) -> int:
+def report_evaluation(evaluation: Evaluation, output: str | None, as_json: bool) -> int:
     """Print the index for a program or a pipe, and the summary for a person."""
     for_program = as_json or not sys.stdout.isatty()
     if for_program:
@@ -58,7 +58,7 @@ def print_ranking(ranking: list[Document]) -> None:
             )
 
 
-def print_replay(name: str, replay: "Replay") -> None:
+def print_replay(name: str, replay: Replay) -> None:
     reward = f"  reward {figure(replay.reward)}" if replay.outcome == "closed" else ""
     say(f"{replay.outcome}  {replay.episode_id or name}{reward}", color=_COLORS[replay.outcome])
     for reason in replay.reasons:

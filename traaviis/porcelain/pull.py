@@ -7,7 +7,7 @@ import click
 
 from traaviis.objects import links
 from traaviis.objects.packfile import Contents
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnresolved, UsageFault
 from traaviis.objects.scratch import Scratch
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option
@@ -27,7 +27,7 @@ def pull(
         remote = Remote(source, scratch.path)
         listed = remote.names()
         if listed is None:
-            raise Refusal(
+            raise UsageFault(
                 "REMOTE_MISSING", f"nothing was pushed to {remote.shown}", "check the address"
             )
         for name in names or listed:
@@ -47,7 +47,7 @@ def _find(remote: Remote, name: str, listed: list[str]) -> tuple[str, Contents]:
     candidates = [ref for ref in spelled if ref in listed] or spelled
     found = {ref: contents for ref in candidates if (contents := remote.published(ref))}
     if len(found) != 1:
-        raise Refusal(
+        raise NameUnresolved(
             "NAME_AMBIGUOUS" if found else "NAME_UNKNOWN",
             f"{name!r} names {' and '.join(found) or 'nothing'} in {remote.shown}",
             f"it has {', '.join(listed[:20]) or 'no names yet'}",

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from traaviis.objects.links import closure
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import NameUnknown, UsageFault
 from traaviis.objects.scratch import Scratch
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, print_json, say
@@ -29,7 +29,7 @@ def push(
     with Scratch() as scratch:
         remote = Remote(destination, scratch.path)
         if remote.protocol.startswith("http"):
-            raise Refusal(
+            raise UsageFault(
                 "REMOTE_READ_ONLY",
                 "HTTP is for pulling",
                 "push to the folder that the server shows",
@@ -39,7 +39,7 @@ def push(
         for ref, contents in published.items():
             there = None if force else remote.published(ref)
             if there and there.refs[ref].target != contents.refs[ref].target:
-                raise Refusal(
+                raise UsageFault(
                     "REF_CONFLICT",
                     f"{ref} is something else in {remote.shown}",
                     "pass --force to replace it, or publish under another name",
@@ -55,7 +55,7 @@ def push(
 def _refs(store: Store, names: Sequence[str]) -> list[str]:
     found = {name: ref_of(store, name) for name in names}
     for name in (name for name, ref in found.items() if ref is None):
-        raise Refusal(
+        raise NameUnknown(
             "NAME_UNKNOWN",
             f"no ref is named {name!r}",
             "`trvs show-ref` lists them; `trvs update-ref` gives an id a name",

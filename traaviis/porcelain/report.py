@@ -9,7 +9,7 @@ import click
 from traaviis.adapters.swebench_files import prediction_line
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.console import json_option, print_json, say
@@ -34,13 +34,15 @@ def write_report(
     output = Path(output)
     ending = output.suffix.lower()
     if ending not in (*_FORMATS, _PREDICTIONS):
-        raise Refusal(
+        raise UsageFault(
             "FORMAT_UNKNOWN",
             f"{output} does not end in .html, .csv or .md, nor in .jsonl for predictions",
             "give the file one of those endings",
         )
     if attempt and ending != _PREDICTIONS:
-        raise Refusal("INPUT_INVALID", f"a {ending} report holds every attempt", "drop --attempt")
+        raise UsageFault(
+            "INPUT_INVALID", f"a {ending} report holds every attempt", "drop --attempt"
+        )
     if ending == _PREDICTIONS:
         contents = _gather(store, _of_diffs(store, name), attempt or 1)
         pieces = _predictions(store, contents)
@@ -63,7 +65,9 @@ def write_report(
 def _of_diffs(store: Store, name: str) -> find_runs.Kept:
     kept = find_runs.require_evaluation(store, name)
     if kept.header.substrate_profile != REPOSITORY:
-        raise Refusal("KIND_MISMATCH", f"{name} is of worlds, and has no diffs", "write it as .csv")
+        raise UsageFault(
+            "KIND_MISMATCH", f"{name} is of worlds, and has no diffs", "write it as .csv"
+        )
     return kept
 
 
@@ -83,7 +87,7 @@ def _gather(store: Store, kept: find_runs.Kept, attempt: int | None) -> Contents
         records = {key: [r for r in each if r.attempt == attempt] for key, each in records.items()}
         if not any(records.values()):
             cause = f"{kept.name} has no attempt number {attempt}"
-            raise Refusal("ATTEMPT_UNKNOWN", cause, "see `trvs show` for its attempts")
+            raise UsageFault("ATTEMPT_UNKNOWN", cause, "see `trvs show` for its attempts")
     task_ids = {record.task_id for each in records.values() for record in each}
     return Contents.of(kept, records, reward_range(store, task_ids))
 

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from traaviis.objects import ids, layout
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.console import json_option, print_json, printable, write
@@ -34,7 +34,7 @@ def show(
     shown = _describe(store, name, rows, step)
     if step is not None and not (shown["kind"] == "episode" and shown["map"]):
         cause = f"{name} is no episode on a map, so it has no step to draw"
-        raise Refusal("KIND_MISMATCH", cause, "leave out --step")
+        raise UsageFault("KIND_MISMATCH", cause, "leave out --step")
     return shown
 
 
@@ -57,7 +57,9 @@ def _describe(store: Store, name: str | Path, rows: int | None, step: int | None
             return _task(store, oid)
         case "env" | "bundle":
             return _environment(store, name)
-    raise Refusal("KIND_MISMATCH", f"there is nothing to explain in {oid}", "use `trvs cat-object`")
+    raise UsageFault(
+        "KIND_MISMATCH", f"there is nothing to explain in {oid}", "use `trvs cat-object`"
+    )
 
 
 def _is_world_file(name: str | Path) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.plumbing.console import printable, say, table
 from traaviis.report.looks import look_of
 
@@ -43,7 +43,7 @@ def describe_file(file: str | Path) -> Document:
         world = lower_any(source)
     if isinstance(world, World):
         cause = f"{os.fspath(file)} has no map to draw"
-        raise Refusal("KIND_MISMATCH", cause, "use `trvs inspect` or `trvs run`")
+        raise UsageFault("KIND_MISMATCH", cause, "use `trvs inspect` or `trvs run`")
     run = world.profile.start(world)
     start = Frame(0, None, (), 0.0, 0.0, run.picture(), run.view()["text"])
     return {
@@ -55,7 +55,7 @@ def describe_file(file: str | Path) -> Document:
 
 
 def describe_map(
-    legend: Mapping[str, str], frames: Iterable["Frame"], step: int | None = None
+    legend: Mapping[str, str], frames: Iterable[Frame], step: int | None = None
 ) -> Document:
     """Return the frame of `step`, or the last one, with all the steps that were rewarded."""
     chosen, rewarded, steps = None, [], 0
@@ -67,12 +67,12 @@ def describe_map(
             rewarded.append(_step_of(frame))
     if chosen is None:
         cause = f"the episode has no step {step}"
-        raise Refusal("STEP_UNKNOWN", cause, f"give a step from 0 to {steps}")
+        raise UsageFault("STEP_UNKNOWN", cause, f"give a step from 0 to {steps}")
     drawn = {**_step_of(chosen), "picture": chosen.picture, "text": chosen.text}
     return {"legend": dict(legend), "steps": steps, "frame": drawn, "rewarded": rewarded}
 
 
-def _step_of(frame: "Frame") -> Document:
+def _step_of(frame: Frame) -> Document:
     return {
         "epoch": frame.epoch,
         "action": frame.action,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, Refusal, Unsupported
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.open_environment import is_package, open_environment, store_for
@@ -49,7 +49,7 @@ def _faults(folder: Folder, fault: Refusal) -> list[Refusal]:
         admit_members(folder)
     except Refusal as as_member:
         return [as_member] if str(as_member) == str(fault) else [as_member, fault]
-    if fault.code == "SUBSTRATE_NOT_EVALUABLE":
+    if isinstance(fault, Unsupported):
         raise fault
     return [fault]
 

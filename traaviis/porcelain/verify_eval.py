@@ -10,7 +10,7 @@ import click
 from traaviis.kernel.replay import Replay
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, EvidenceFault, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import audit_run, find_runs
 from traaviis.plumbing.console import json_option, print_json, say
@@ -66,9 +66,8 @@ def verify_eval(
         audit = Audit(kept.ref)
         try:
             _audit(replayer, kept, audit)
-        except Refusal as fault:
-            if not fault.code.startswith(("OBJECT_", "DOCUMENT_", "SPLIT_", "KERNEL_")):
-                raise
+        except (EvidenceFault, UsageFault) as fault:
+            # The names and the splits that are used here come from the evaluation itself.
             audit.faults.append(str(fault))
     outcomes = [replay.outcome for replay in audit.open_replays]
     audit.outcome = "mismatch" if audit.faults else overall(outcomes)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.plumbing import find_runs
 from traaviis.plumbing.find_runs import Kept
 from traaviis.plumbing.replay import Replayer, closed_pair
@@ -12,7 +12,7 @@ from traaviis.report import comparison
 from traaviis.substrates.exports import EVALUATION
 
 # Takes each comparison, with its path in an exported batch.
-Writer = Callable[[str, Document], None]
+type Writer = Callable[[str, Document], None]
 
 
 def batch_index(replayer: Replayer, evaluations: Mapping[str, Document], write: Writer) -> Document:
@@ -65,7 +65,7 @@ def _compare_task(
         named = dict(zip(("left_candidate", "right_candidate"), keys, strict=True))
         try:
             if lost := [key for key in keys if row[key]["episode_id"] is None]:
-                raise Refusal("EPISODE_UNAVAILABLE", f"{lost[0]} has no episode", "")
+                raise UsageFault("EPISODE_UNAVAILABLE", f"{lost[0]} has no episode", "")
             store = replayer.harness.store
             sides = [(store, replayer.replay(row[key]["episode_id"])) for key in keys]
             report = comparison.of_episodes(*closed_pair(sides, replayer.harness.registry))

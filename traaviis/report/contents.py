@@ -48,7 +48,7 @@ class Contents:
     rows: list[Row]
 
     @classmethod
-    def of(cls, kept: Kept, records: dict[str, list[Record]], bounds: Bounds) -> "Contents":
+    def of(cls, kept: Kept, records: dict[str, list[Record]], bounds: Bounds) -> Contents:
         indexes = {}
         for key, each in records.items():
             entries = [record.entry() for record in each]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from traaviis.objects import files
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault
 
 
 def write_output(output: Path, pieces: Iterable[str]) -> int:
@@ -14,7 +14,7 @@ def write_output(output: Path, pieces: Iterable[str]) -> int:
         with files.new_file(output) as file:
             return sum(file.write(piece.encode()) for piece in pieces)
     except OSError as failure:
-        raise Refusal(
+        raise MachineFault(
             "REPORT_NOT_WRITTEN",
             f"cannot write {output}: {failure.strerror or failure}",
             "check the path, its permissions and the free space",

@@ -10,7 +10,7 @@ from traaviis.objects.canonical import Document
 _Z = 1.959963984540054
 _DIGITS = 6
 
-Bounds = tuple[float, float]
+type Bounds = tuple[float, float]
 
 
 def by_task(entries: Iterable[Document]) -> dict[str, list[Document]]:

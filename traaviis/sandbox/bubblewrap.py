@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Iterable, Sequence
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.sandbox import system
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Limits, Mount, Outcome
@@ -28,7 +28,7 @@ _ISOLATION = (
 
 
 def unavailable(cause: str) -> Refusal:
-    return Refusal(
+    return MachineFault(
         "SANDBOX_UNAVAILABLE",
         cause,
         "install bubblewrap and allow it user namespaces (`trvs doctor` says how), "
@@ -58,7 +58,7 @@ class Bubblewrap:
         """Run to the end. When this returns, no process of the sandbox is left."""
         words = self._words(launch, masks, limits)
         if len(words) + len(launch.argv) > _MAX_WORDS:
-            raise LaunchFailed(launch.argv[0], "it has too many arguments, variables and mounts")
+            raise LaunchFailed.of(launch.argv[0], "it has too many arguments, variables and mounts")
         with contextlib.ExitStack() as stack:
             # Passing them by descriptor keeps secrets and host paths out of the process list.
             options = memory_file(os.fsencode("\0".join([*words, ""])))
@@ -75,7 +75,7 @@ class Bubblewrap:
                     Child(launch, argv, {}, [*lent, gate, *launch.descriptors], supervisor)
                 )
             except OSError as cause:
-                raise LaunchFailed(launch.argv[0], cause.strerror or str(cause)) from cause
+                raise LaunchFailed.of(launch.argv[0], cause.strerror or str(cause)) from cause
             finally:
                 for descriptor in lent:
                     os.close(descriptor)
@@ -83,7 +83,7 @@ class Bubblewrap:
             init = json.loads(reports.readline() or "{}").get("child-pid")
             if init is None:
                 child.end()
-                raise LaunchFailed(launch.argv[0], child.outcome("exited", None).last_words())
+                raise LaunchFailed.of(launch.argv[0], child.outcome("exited", None).last_words())
             try:
                 spare = launch.workspace.spare if launch.workspace else 0
                 watchdog = Watchdog(init, limits, launch.writable_folders(), spare)
@@ -98,7 +98,7 @@ class Bubblewrap:
             exit_code = json.loads(reports.readline() or "{}").get("exit-code")
             outcome = child.outcome(termination, exit_code)
         if termination == "exited" and exit_code is None:
-            raise LaunchFailed(launch.argv[0], outcome.last_words())
+            raise LaunchFailed.of(launch.argv[0], outcome.last_words())
         return outcome
 
     def _words(self, launch: Launch, masks: Iterable[Mount], limits: Limits) -> list[str]:

@@ -14,7 +14,7 @@ from blake3 import blake3
 
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault
 from traaviis.objects.scratch import Scratch
 from traaviis.sandbox.sizes import footprint, parse_size
 
@@ -166,7 +166,7 @@ class Cache:
             try:
                 seal = folder / "seal"
                 held.append((seal.stat().st_mtime, int(seal.read_text().split()[0]), folder))
-            except (OSError, ValueError, IndexError):
+            except OSError, ValueError, IndexError:
                 held.append((0.0, 0, folder))
         excess, freed = sum(size for _, size, _ in held) - limit, 0
         for used, size, folder in sorted(held):
@@ -224,7 +224,7 @@ def _locate() -> Path:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if root.stat().st_uid == root.lstat().st_uid == os.geteuid():
                 return root.resolve()
-    raise Refusal(
+    raise MachineFault(
         "CACHE_UNWRITABLE", f"cannot use {usual} as a cache", "set TRVS_CACHE_DIR to a new folder"
     )
 
@@ -238,7 +238,7 @@ def _sound_size(folder: Path) -> int | None:
         sealed = (folder / "seal").read_text()
         size, state = _survey(folder / "content")
         os.utime(folder / "seal")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return size if sealed == f"{size} {state}" else None
 

@@ -20,7 +20,7 @@ from traaviis.sandbox.git import git
 from traaviis.sandbox.sizes import footprint
 from traaviis.sandbox.workspace import Checkout, white_out, write_files
 
-Git = Callable[..., bytes]
+type Git = Callable[..., bytes]
 
 KIND = "checkout"
 

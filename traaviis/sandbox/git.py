@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, UsageFault
 
 
 def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -35,10 +35,12 @@ def git(
             check=False,
         )
     except FileNotFoundError as cause:
-        raise Refusal(
+        raise MachineFault(
             "GIT_MISSING", "git is not on PATH", "install git with the system's package manager"
         ) from cause
     if done.returncode not in allowed:
         said = " ".join(done.stderr.decode(errors="replace").split())
-        raise Refusal("GIT_FAILED", f"git in {folder}: {said}", "check the repository and revision")
+        raise UsageFault(
+            "GIT_FAILED", f"git in {folder}: {said}", "check the repository and revision"
+        )
     return done.stdout

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, ToolUnavailable
 
 if TYPE_CHECKING:
     from unearth import Link, Package
@@ -16,7 +16,7 @@ _PYPI = "https://pypi.org/simple"
 
 
 def toolchain_unavailable(cause: str) -> Refusal:
-    return Refusal(
+    return ToolUnavailable(
         "TOOLCHAIN_UNAVAILABLE",
         cause,
         "check the requirements and the network; UV_DEFAULT_INDEX or PIP_INDEX_URL names an index",
@@ -61,12 +61,12 @@ class Index:
         wanted = set(allowed["sha256"])
 
         class Finder(PackageFinder):
-            def build_evaluator(self, package_name: str, allow_yanked: bool = False) -> "Evaluator":
+            def build_evaluator(self, package_name: str, allow_yanked: bool = False) -> Evaluator:
                 # Some projects list 20,000 files, and weighing each takes seconds in all.
                 evaluator = super().build_evaluator(package_name, allow_yanked)
                 weigh = evaluator.evaluate_link
 
-                def if_wanted(link: "Link") -> "Package | None":
+                def if_wanted(link: Link) -> Package | None:
                     stated = (link.hash_option or {}).get("sha256")
                     return None if wanted and stated and wanted.isdisjoint(stated) else weigh(link)
 

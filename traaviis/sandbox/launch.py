@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import ToolUnavailable
 from traaviis.sandbox.workspace import Workspace
 
 WORKSPACE = "/workspace"
@@ -96,11 +96,12 @@ class Outcome:
         return " ".join(printed.splitlines()[-4:])[-600:] or self.termination
 
 
-class LaunchFailed(Refusal):
+class LaunchFailed(ToolUnavailable):
     """The program never started."""
 
-    def __init__(self, program: str, why: str) -> None:
-        super().__init__(
+    @classmethod
+    def of(cls, program: str, why: str) -> LaunchFailed:
+        return cls(
             "LAUNCH_FAILED",
             f"could not start {program}: {why}",
             "check that it is executable; `--mount PATH` shows the sandbox more of the host",

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.sandbox.index import toolchain_unavailable
 from traaviis.sandbox.wheels import Lock, LockedPackage, Wheelhouse, only_file
 
@@ -85,7 +85,7 @@ def _checked(text: str) -> str:
     except InvalidRequirement:
         requirement = None
     if requirement is None or requirement.url:
-        raise Refusal(
+        raise UsageFault(
             "REQUIREMENT_INVALID",
             f"{text!r} is not a package name with an optional version",
             "write it as `pytest==8.3.5`; for local files, set UV_FIND_LINKS to their folder",
@@ -95,7 +95,7 @@ def _checked(text: str) -> str:
 
 def _compile(
     wheelhouse: Wheelhouse, requirements: list[str], python: tuple[int, ...], built: Path
-) -> "subprocess.CompletedProcess[str]":
+) -> subprocess.CompletedProcess[str]:
     command = [wheelhouse.uv, "pip", "compile", "-", "--no-build", "--no-config", "--no-sources"]
     command += ["--universal", "--generate-hashes", "--no-header", "--no-annotate"]
     command += ["--color=never", f"--python={wheelhouse.interpreter.program.path}"]

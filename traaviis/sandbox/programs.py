@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import ToolUnavailable
 from traaviis.sandbox import system
 from traaviis.sandbox.launch import Mount
 
@@ -53,7 +53,7 @@ def find_program(name: str) -> Program:
     found = shutil.which(name) or (shutil.which("python3") if name == "python" else None)
     if found is None:
         why = "is not executable" if os.path.isfile(name) else "is not on PATH"
-        raise Refusal(
+        raise ToolUnavailable(
             "TOOL_MISSING",
             f"the program {name!r} {why}",
             "install it, or give its path; run a script through its interpreter",
@@ -90,7 +90,7 @@ def _behind_shim(path: str) -> str:
     )
     real = os.fsdecode(answer.stdout).strip()
     if answer.returncode or not os.path.isfile(real):
-        raise Refusal(
+        raise ToolUnavailable(
             "TOOL_MISSING",
             f"{manager} has no {name} in the version that is selected here",
             f"select one that has it, as `{manager} which {name}` would show",

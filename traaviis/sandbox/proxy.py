@@ -12,11 +12,11 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.sandbox.launch import Launch, LaunchFailed, Mount
 from traaviis.sandbox.programs import find_program
 
-Address = tuple[str, int]
+type Address = tuple[str, int]
 
 # Not 127.0.0.1, so that it takes no port that the agent or an allowed local server wants.
 _PROXY = ("127.0.0.2", 3128)
@@ -35,7 +35,7 @@ def allowed_addresses(hosts: Sequence[str]) -> set[Address]:
                 raise ValueError(text)
             ports = (443, 80) if parts.port is None else (parts.port,)
         except ValueError as cause:
-            raise Refusal(
+            raise UsageFault(
                 "HOST_INVALID",
                 f"--allow-host {text!r} is not HOST or HOST:PORT",
                 "name one host, such as api.example.com, with no scheme, path or wildcard",
@@ -76,7 +76,7 @@ def proxied(launch: Launch) -> Iterator[Launch]:
         gateway.join()
         ours.close()
     if gateway.failure:
-        raise LaunchFailed(launch.argv[0], gateway.failure)
+        raise LaunchFailed.of(launch.argv[0], gateway.failure)
 
 
 class _Gateway(threading.Thread):

@@ -11,7 +11,7 @@ from typing import Self
 
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 from traaviis.objects.scratch import Scratch
 from traaviis.sandbox import bubblewrap, unconfined
 from traaviis.sandbox.cache import Cache
@@ -147,7 +147,7 @@ class Sandbox:
 
     def require_confined(self, what: str) -> None:
         if self.confinement.trusted_local:
-            raise Refusal(
+            raise MachineFault(
                 "SANDBOX_UNAVAILABLE",
                 f"a task with {what} relies on the sandbox's fixed paths",
                 "run without --trusted-local",
@@ -217,7 +217,7 @@ class Sandbox:
     def _choose_overlays(self, stack: contextlib.ExitStack, jobs: int) -> bool:
         wanted = os.environ.get("TRVS_WORKSPACE") or "auto"
         if wanted not in ("auto", "copy"):
-            raise Refusal(
+            raise UsageFault(
                 "SETTING_INVALID", f"TRVS_WORKSPACE is {wanted!r}", "set it to `auto` or `copy`"
             )
         if wanted == "copy" or not (self.bubblewrap and self.bubblewrap.offers("--overlay")):
@@ -238,7 +238,7 @@ class Sandbox:
         try:
             self._probe(overlay)
             return overlay.touched(lambda path: False).cleared == ["folder"]
-        except (Refusal, OSError):
+        except Refusal, OSError:
             return False
         finally:
             overlay.discard()

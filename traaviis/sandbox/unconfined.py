@@ -26,7 +26,7 @@ def run(launch: Launch, home: Path, supervisor: Supervisor) -> Outcome:
     try:
         child = Child(launch, argv, environment, launch.descriptors, supervisor, str(cwd))
     except OSError as cause:
-        raise LaunchFailed(launch.argv[0], cause.strerror or str(cause)) from cause
+        raise LaunchFailed.of(launch.argv[0], cause.strerror or str(cause)) from cause
     with child:
         termination = child.attend(lambda: None)
         status = child.end()

@@ -58,7 +58,7 @@ class Watchdog:
         resident = [size for _, size in census]
         # Resident sizes count shared pages many times, so look closer before judging.
         if sum(resident) > limits.memory and (
-            sum(map(_proportional, processes, resident)) > limits.memory
+            sum(map(_proportional, processes, resident, strict=True)) > limits.memory
         ):
             return "memory_limit"
         return "disk_limit" if self._disk_is_over(processes, in_memory) else None
@@ -93,7 +93,7 @@ def _threads_and_resident(process: str) -> tuple[int, int]:
         with open(f"{process}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
         return int(fields[17]), int(fields[21]) * _PAGE
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return 0, 0
 
 
@@ -120,7 +120,7 @@ def measure(folders: Sequence[str]) -> tuple[int, bool]:
                         size += max(entry.stat(follow_symlinks=False).st_blocks * 512, footprint(0))
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         except OSError:
             complete = False

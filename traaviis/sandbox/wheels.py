@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, to_builtins
 
 from traaviis.objects import refs, trees
 from traaviis.objects.documents import BlobId
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault
 from traaviis.objects.store import Store
 from traaviis.sandbox.cache import Entry
 from traaviis.sandbox.index import Index, toolchain_unavailable
@@ -36,7 +36,7 @@ class LockedPackage(Struct, omit_defaults=True):
     hashes: Annotated[list[BlobId], Meta(min_length=1)]
     marker: str | None = None
     # What building it needs, for a package that has no wheel.
-    build: "list[LockedPackage] | None" = None
+    build: list[LockedPackage] | None = None
 
     @property
     def pin(self) -> str:
@@ -54,7 +54,7 @@ class Interpreter:
     version: tuple[int, ...]
 
     @classmethod
-    def named(cls, tools: Sequence[str]) -> "Interpreter":
+    def named(cls, tools: Sequence[str]) -> Interpreter:
         """Return the `python3.N` that is among the tools, else the one that trvs runs on."""
         for tool in tools:
             if (minor := tool.removeprefix("python3.")) != tool and minor.isdigit():
@@ -140,7 +140,7 @@ class Wheelhouse:
         if package.build is None:
             raise toolchain_unavailable(f"{package.pin} has no wheel for this machine")
         if self.sandbox.confinement.trusted_local:
-            raise Refusal(
+            raise MachineFault(
                 "SANDBOX_UNAVAILABLE",
                 f"{package.pin} must be built, and build scripts run only in a sandbox",
                 "run without --trusted-local, or require a release that has a wheel",

@@ -19,7 +19,7 @@ from traaviis.objects.documents import (
     load,
 )
 from traaviis.objects.packfile import Contents, read_pack, require_whole
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, Unsupported, UsageFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot
 from traaviis.substrates import packages
@@ -53,7 +53,7 @@ class Folder:
         self._sorted = Snapshot(dict.fromkeys(members, ""), {})
 
     @classmethod
-    def read(cls, batch: Batch, root: Path, *, but: str | None = None) -> "Folder":
+    def read(cls, batch: Batch, root: Path, *, but: str | None = None) -> Folder:
         members = {}
         for path, entry in files.walk(root, lambda path, _: path not in paths.NEVER_IN_A_TREE):
             if entry.is_dir(follow_symlinks=False) or path in paths.NEVER_IN_A_TREE:
@@ -68,7 +68,7 @@ class Folder:
         return cls(batch, members, root)
 
     @classmethod
-    def open(cls, batch: Batch, place: Path) -> "Folder":
+    def open(cls, batch: Batch, place: Path) -> Folder:
         """Read a package's folder, or its archive."""
         if place.is_dir():
             folder = cls.read(batch, place, but=SUBJECTS)
@@ -77,7 +77,7 @@ class Folder:
         with place.open("rb") as file:
             contents, held = read_pack(file, batch, place)
         if [ids.kind_of(root) for root in contents.roots] != ["bundle"]:
-            raise Refusal(
+            raise UsageFault(
                 "ENV_MISSING",
                 f"{place} is not the archive of an environment",
                 "`trvs archive-bundle` makes one; `trvs unpack-objects` reads any other pack",
@@ -86,7 +86,7 @@ class Folder:
         return cls.of_bundle(batch, contents.roots[0], place)
 
     @classmethod
-    def of_bundle(cls, batch: Batch, bundle_id: str, source: object) -> "Folder":
+    def of_bundle(cls, batch: Batch, bundle_id: str, source: object) -> Folder:
         members = {
             paths.require_safe(member.path, source): Change(member.mode, member.blob)
             for member in load(batch, bundle_id, Bundle).members
@@ -148,9 +148,7 @@ class Folder:
             with self.pack.open("rb") as file:
                 try:
                     contents, held = read_pack(file, self.batch, self.pack)
-                except Refusal as refusal:
-                    if refusal.code != "PACK_FORMAT":
-                        raise
+                except Unsupported as refusal:
                     raise altered("PACK_CORRUPT", refusal.cause) from refusal
             if contents != Contents(subjects):
                 raise altered("REOPEN_SUBJECT_ID", f"{self.pack} holds other subjects")
@@ -182,7 +180,7 @@ def admit_package(folder: Folder) -> tuple[str, str]:
     where = f"{folder.source}: {MANIFEST}"
     manifest = convert(parsed := folder.json(MANIFEST), Manifest, where, "ENV_MALFORMED")
     if manifest.substrate_profile not in (REPOSITORY, WORLD):
-        raise Refusal(
+        raise Unsupported(
             "SUBSTRATE_NOT_EVALUABLE",
             f"{where} names the substrate {manifest.substrate_profile[:80]!r}",
             "upgrade traaviis",

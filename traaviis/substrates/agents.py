@@ -11,7 +11,7 @@ from traaviis.objects import ids, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Change
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.sandbox import system
 from traaviis.sandbox.launch import Mount
@@ -37,7 +37,7 @@ class Agent:
     # The name of the note that keeps all of standard output, if that is the agent's transcript.
     transcript: str | None = None
 
-    def running(self, argv: Sequence[str]) -> "Agent":
+    def running(self, argv: Sequence[str]) -> Agent:
         """Return an agent with the same access and this command."""
         return replace(self, argv=argv)
 
@@ -103,7 +103,7 @@ class AdmittedAgent:
         return PackedAgent(agent, self.secret_values, {at: carried(p) for at, p in own.items()})
 
     @classmethod
-    def unpacked(cls, packed: PackedAgent, sandbox: Sandbox, objects: Objects) -> "AdmittedAgent":
+    def unpacked(cls, packed: PackedAgent, sandbox: Sandbox, objects: Objects) -> AdmittedAgent:
         places = {number: name for number, (name, _) in packed.files.items()}
         for number, (name, file) in packed.files.items():
             if file:
@@ -187,25 +187,25 @@ def _isolated(program: Program) -> Sequence[str]:
 def _check(agent: Agent, host: Mapping[str, str]) -> None:
     words = [*agent.argv, *agent.env, *agent.env.values()]
     if isinstance(agent.argv, str) or not (agent.argv and agent.argv[0]):
-        raise Refusal(
+        raise UsageFault(
             "AGENT_MISSING", "no agent command", "end the line with --agent PROGRAM ARGS…"
         )
     if any(re.search("[\0\ud800-\udfff]", word) for word in words):
-        raise Refusal(
+        raise UsageFault(
             "AGENT_INVALID", "the agent's command or settings are not UTF-8 text", "retype them"
         )
     for name in (*agent.pass_env, *agent.env):
         if not name or "=" in name:
-            raise Refusal(
+            raise UsageFault(
                 "AGENT_INVALID",
                 f"{name.partition('=')[0]!r} must be a variable's name alone",
                 "write --pass-env NAME, or --env NAME=VALUE",
             )
     if tokens := [name for name in agent.pass_env if name.startswith("RAY_AUTH_")]:
         cause = f"{tokens[0]} would let an agent run code on any node of a cluster"
-        raise Refusal("AGENT_INVALID", cause, "drop that --pass-env")
+        raise UsageFault("AGENT_INVALID", cause, "drop that --pass-env")
     if unset := [name for name in agent.pass_env if name not in host]:
-        raise Refusal(
+        raise UsageFault(
             "SECRET_UNSET", f"{', '.join(unset)} is not set here", "export it, or drop --pass-env"
         )
     if agent.allow_hosts:
@@ -216,9 +216,9 @@ def _check(agent: Agent, host: Mapping[str, str]) -> None:
 
 def _mountable(place: str) -> str:
     if not os.path.exists(place):
-        raise Refusal("MOUNT_INVALID", f"--mount {place} does not exist", "check the path")
+        raise UsageFault("MOUNT_INVALID", f"--mount {place} does not exist", "check the path")
     if place in ("/", "/tmp", "/home", "/run", "/var", *_RESERVED):
-        raise Refusal(
+        raise UsageFault(
             "MOUNT_INVALID",
             f"--mount {place} would cover a folder of the sandbox's own",
             "mount only the folder that the agent needs",

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -28,9 +28,7 @@ from traaviis.objects.documents import (
     Weight,
     convert,
 )
-from traaviis.objects.refusal import Refusal
-
-Table = TypeVar("Table", bound=Struct)
+from traaviis.objects.refusal import UsageFault
 
 MAX_SOURCE_BYTES = 64 << 20
 
@@ -143,13 +141,13 @@ def read_source(folder: str | Path) -> Source:
     has_worlds = any("world" in table for table in (top.defaults, *top.task))
     substrate = top.substrate or (WORLD if has_worlds else REPOSITORY)
     if substrate not in _TASK_KINDS:
-        raise Refusal(
+        raise UsageFault(
             "UNKNOWN_SUBSTRATE",
             f"{file}: `substrate` is {top.substrate!r}",
             f"leave it out, or write {REPOSITORY!r} or {WORLD!r}",
         )
     if not top.task:
-        raise Refusal("ENV_MALFORMED", f"{file} has no task", "add a [[task]] table")
+        raise UsageFault("ENV_MALFORMED", f"{file} has no task", "add a [[task]] table")
     _known_keys(top.defaults, _TASK_KINDS[substrate], f"{file}: [defaults]")
     tasks = [
         _task(file, substrate, top.defaults, table, number)
@@ -165,7 +163,7 @@ def read_source(folder: str | Path) -> Source:
 
 def read_toml(file: Path) -> Document:
     if not file.is_file():
-        raise Refusal(
+        raise UsageFault(
             "ENV_MISSING", f"there is no {file}", "name a folder with one; `trvs init DIR` makes it"
         )
     try:
@@ -173,9 +171,11 @@ def read_toml(file: Path) -> Document:
             raise ValueError(f"larger than {MAX_SOURCE_BYTES} bytes")
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeError as cause:
-        raise Refusal("ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8") from cause
+        raise UsageFault(
+            "ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8"
+        ) from cause
     except (ValueError, RecursionError) as cause:
-        raise Refusal("ENV_MALFORMED", f"{file}: {cause}", "correct the TOML") from cause
+        raise UsageFault("ENV_MALFORMED", f"{file}: {cause}", "correct the TOML") from cause
 
 
 def read_reward(table: object, where: object) -> RewardSource:
@@ -191,7 +191,7 @@ def read_reward(table: object, where: object) -> RewardSource:
     if reward.aggregation == ("terminal" if reward.transitions else "process") or not (
         reward.signals or reward.transitions
     ):
-        raise Refusal(
+        raise UsageFault(
             "ENV_MALFORMED",
             f"{where}: `reward` is empty, or its `aggregation` does not fit its `transitions`",
             'give `signals`, or `transitions` with aggregation = "process"',
@@ -201,7 +201,7 @@ def read_reward(table: object, where: object) -> RewardSource:
     if unanswerable := (required | capped) - reward.signals.keys() or (
         required & set(reward.not_applicable)
     ):
-        raise Refusal(
+        raise UsageFault(
             "CLOSURE_VERIFIER",
             f"{where}: `{min(unanswerable)}` is required or capped, and is not a scored signal",
             "give it a weight in the reward, and do not list it under `not_applicable`",
@@ -212,7 +212,7 @@ def read_reward(table: object, where: object) -> RewardSource:
 def require_distinct(values: Iterable[str], code: str, what: str) -> None:
     for value, count in Counter(values).items():
         if count > 1:
-            raise Refusal(code, f"{what} {value!r} appears twice", "remove or rename one")
+            raise UsageFault(code, f"{what} {value!r} appears twice", "remove or rename one")
 
 
 def _task(
@@ -225,7 +225,7 @@ def _task(
         merged["environment"] = defaults["environment"] | table["environment"]
     if isinstance(subject := merged.get("subject"), dict):
         if "snapshot_id" in subject:
-            raise Refusal(
+            raise UsageFault(
                 "SUBJECT_PREBOUND", f"{where}: `subject` declares an id", "name a folder instead"
             )
         _known_keys(subject, Revision, f"{where}: `subject`")
@@ -243,7 +243,7 @@ def _task(
     require_distinct(task.splits, "SPLIT_DUPLICATE", f"{where}: the split")
     for signal, key in _NEEDED_KEYS.items():
         if signal in task.reward.signals and not getattr(task, key, None):
-            raise Refusal(
+            raise UsageFault(
                 "CLOSURE_VERIFIER",
                 f"{where} is scored by `{signal}`, and has no `{key}`",
                 "add that to the task, or give the task another `reward`",
@@ -267,14 +267,14 @@ def _check_paths(source: Source, task: TaskSource | WorldTaskSource) -> None:
             wanted.append(("grader", script, lambda p: bool(task.hidden) and p.is_file(), "file"))
     for key, path, is_there, what in wanted:
         if path is not None and not is_there(source.place(path)):
-            raise Refusal(
+            raise UsageFault(
                 "ENV_MISSING",
                 f"{source.where(task)}: `{key}` is {path!r}, and there is no such {what}",
                 "paths are absolute, or relative to env.toml",
             )
 
 
-def _table(table: object, view: type[Table], where: object) -> Table:
+def _table[Table: Struct](table: object, view: type[Table], where: object) -> Table:
     _known_keys(table, view, where)
     return convert(table, view, where, "ENV_MALFORMED")
 
@@ -283,12 +283,12 @@ def _known_keys(table: Any, view: type[Struct], where: object) -> None:
     known = view.__struct_fields__
     for key in table if isinstance(table, dict) else ():
         if key in ids.ID_FIELDS.values():
-            raise Refusal(
+            raise UsageFault(
                 "SOURCE_PREBOUND", f"{where} declares `{key}`", "remove it: `pack` derives every id"
             )
         if key not in known:
             [nearest] = difflib.get_close_matches(key, known, n=1, cutoff=0)
-            raise Refusal(
+            raise UsageFault(
                 "ENV_MALFORMED",
                 f"{where}: unknown key `{key}`; did you mean `{nearest}`?",
                 f"the keys here are {', '.join(known)}",

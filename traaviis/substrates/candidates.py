@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from traaviis.objects.canonical import parse
 from traaviis.objects.documents import convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 VERSION = "traaviis.candidate-set.v1"
 
@@ -37,26 +37,30 @@ def read_candidates(file: str | Path) -> dict[str, list[str]]:
         with open(file, "rb") as opened:
             data = opened.read(_MAX_BYTES)
     except OSError as cause:
-        raise Refusal("CANDIDATE_SET_UNREADABLE", f"{file}: {cause.strerror}", _EXAMPLE) from cause
+        raise UsageFault(
+            "CANDIDATE_SET_UNREADABLE", f"{file}: {cause.strerror}", _EXAMPLE
+        ) from cause
     document = parse(data, file, "CANDIDATE_SET_MALFORMED")
     if document.get("candidate_set_version") != VERSION:
-        raise Refusal("CANDIDATE_SET_VERSION", f"{file} is not a {VERSION}", _EXAMPLE)
+        raise UsageFault("CANDIDATE_SET_VERSION", f"{file} is not a {VERSION}", _EXAMPLE)
     listed = convert(document, _Set, file, "CANDIDATE_SET_MALFORMED").candidates
     if not listed:
-        raise Refusal("CANDIDATE_SET_EMPTY", f"{file} lists no candidate", _EXAMPLE)
+        raise UsageFault("CANDIDATE_SET_EMPTY", f"{file} lists no candidate", _EXAMPLE)
     if len(listed) > MAX_CANDIDATES:
-        raise Refusal(
+        raise UsageFault(
             "CANDIDATE_SET_MALFORMED", f"{file} lists over {MAX_CANDIDATES} candidates", "split it"
         )
     found: dict[str, list[str]] = {}
     for candidate in listed:
         key = checked_key(candidate.candidate_key)
         if key in found:
-            raise Refusal("CANDIDATE_KEY_DUPLICATE", f"{file}: {key!r} appears twice", "rename one")
+            raise UsageFault(
+                "CANDIDATE_KEY_DUPLICATE", f"{file}: {key!r} appears twice", "rename one"
+            )
         argv = candidate.argv
         words = isinstance(argv, list) and all(isinstance(w, str) and "\0" not in w for w in argv)
         if not (isinstance(argv, list) and words and argv and argv[0]):
-            raise Refusal(
+            raise UsageFault(
                 "CANDIDATE_ARGV_INVALID",
                 f"{file}: {key!r} needs `argv`, a list of strings",
                 _EXAMPLE,
@@ -68,7 +72,7 @@ def read_candidates(file: str | Path) -> dict[str, list[str]]:
 def checked_key(key: object) -> str:
     if isinstance(key, str) and re.fullmatch(r"(?!.*--)[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", key):
         return key
-    raise Refusal(
+    raise UsageFault(
         "CANDIDATE_KEY_INVALID",
         f"{str(key)[:100]!r} cannot be a candidate's key",
         "use up to 64 letters, digits, `_`, `.` and single `-`, starting with a letter or digit",

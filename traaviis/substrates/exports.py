@@ -13,7 +13,7 @@ from traaviis.objects.documents import WORLD, Patch, Receipt, convert, first_eve
 from traaviis.objects.links import closure
 from traaviis.objects.once import Once
 from traaviis.objects.packfile import Contents, read_pack, write_pack
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, EvidenceFault, TaskFault, Unsupported, UsageFault
 from traaviis.objects.scratch import Scratch, sweep
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.substrates.admission import MAX_MEMBER_DOCUMENT_BYTES, Folder
@@ -153,14 +153,14 @@ class Importer:
         try:
             data = files.read_regular(root, INDEX, 1 << 20)
         except (OSError, ValueError) as cause:
-            raise Refusal(
+            raise UsageFault(
                 "EPISODE_UNAVAILABLE",
                 f"{root} has no readable {INDEX}",
                 "name a folder that `trvs eval --output` made",
             ) from cause
         index = parse(data, root / INDEX, "EPISODE_UNAVAILABLE")
         if index.get("episode_bundle_version") != _VERSION:
-            raise Refusal(
+            raise UsageFault(
                 "EPISODE_UNAVAILABLE", f"{root} has an unknown format", "upgrade traaviis"
             )
         members = index.get("members")
@@ -169,9 +169,7 @@ class Importer:
                 if isinstance(members, dict) and "closure" not in members:
                     return _read_first_format(batch, root, index)
                 return self._read(batch, root, index)
-        except Refusal as refusal:
-            if refusal.code.startswith("STORE_"):
-                raise
+        except (EvidenceFault, TaskFault, UsageFault, Unsupported) as refusal:
             raise _mismatch(refusal.cause) from refusal
 
     def _read(self, batch: Batch, root: Path, index: Document) -> str:

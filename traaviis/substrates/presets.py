@@ -6,7 +6,7 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.substrates.agents import Agent
 
 
@@ -84,7 +84,9 @@ def with_preset(name: str, given: Agent | None = None, model: str | None = None)
     """Return a known agent. The words of `given` are added; a first one that is no option
     replaces the program."""
     if name not in PRESETS:
-        raise Refusal("PRESET_UNKNOWN", f"there is no preset {name!r}", f"use {', '.join(PRESETS)}")
+        raise UsageFault(
+            "PRESET_UNKNOWN", f"there is no preset {name!r}", f"use {', '.join(PRESETS)}"
+        )
     preset, given = PRESETS[name], given or Agent(())
     program, *options = preset.argv
     added = list(given.argv)
@@ -104,7 +106,7 @@ def with_preset(name: str, given: Agent | None = None, model: str | None = None)
             options += [provider.address_option + address for address in addresses.values()]
     if not (hosts or added or given.allow_hosts or given.network):
         keys = " or ".join(key for provider in preset.providers for key in provider.keys)
-        raise Refusal("SECRET_UNSET", f"{name} needs {keys}, and none is set", "export one")
+        raise UsageFault("SECRET_UNSET", f"{name} needs {keys}, and none is set", "export one")
     return replace(
         given,
         argv=[program, *options, *(["--model", model] if model else []), *added, *preset.last],
@@ -121,6 +123,6 @@ def _host_of(variable: str, address: str) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts.netloc.rpartition("@")[2]
     # The address is not shown, as it may hold credentials.
-    raise Refusal(
+    raise UsageFault(
         "HOST_INVALID", f"{variable} is not a URL", "write it as https://HOST[:PORT]/PATH"
     )

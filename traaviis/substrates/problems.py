@@ -8,7 +8,7 @@ from traaviis.objects.documents import Change
 from traaviis.substrates.packages import SOLUTIONS
 
 # Files to lay over the subject, or one file: a diff, or a world's moves.
-Solution = dict[str, Change] | Change | None
+type Solution = dict[str, Change] | Change | None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -12,8 +11,6 @@ from traaviis.objects import ids, records
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
 from traaviis.sandbox.cache import Cache
-
-View = TypeVar("View")
 
 _KIND = "shortcut"
 
@@ -24,7 +21,7 @@ class _Shortcut(msgspec.Struct):
     seal: bytes
 
 
-def recall(batch: Batch, work: object, view: type[View]) -> View | None:
+def recall[View](batch: Batch, work: object, view: type[View]) -> View | None:
     """Return what some work last gave, unless one of its objects is lost or damaged."""
     with contextlib.suppress(OSError, Refusal):
         if kept := Cache().recall(_KIND, _key(batch, work)):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document, canonical
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 REMOTE_RUNNER = "traaviis.remote-runner.v1"
 
@@ -57,7 +57,9 @@ class Tool(NamedTuple):
         return given
 
     def _invalid(self, cause: str) -> Refusal:
-        return Refusal("INPUT_INVALID", cause, f"it takes {', '.join([*self.parameters, CALL_ID])}")
+        return UsageFault(
+            "INPUT_INVALID", cause, f"it takes {', '.join([*self.parameters, CALL_ID])}"
+        )
 
 
 class Reply(NamedTuple):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-Figures = Iterator[tuple[str, object]]
+type Figures = Iterator[tuple[str, object]]
 
 _AIDER_LINE = re.compile(
     rb"Tokens: (?P<input_tokens>[\d.]+k?) sent,(?: [\d.]+k? cache write,)?"

@@ -4,8 +4,12 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
 
-from traaviis.objects.refusal import Refusal, extra_missing
+from traaviis.objects.refusal import MachineFault, extra_missing
+
+# As in the marker of the `ray` extra.
+_NEWEST_PYTHON = (3, 14)
 
 # Ray reads these as it is imported.
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -21,6 +25,13 @@ def connected(address: str) -> contextlib.ExitStack:
     try:
         import ray
     except ImportError as cause:
+        if sys.version_info[:2] > _NEWEST_PYTHON:
+            python = "Python {}.{}".format(*_NEWEST_PYTHON)
+            raise MachineFault(
+                "EXTRA_MISSING",
+                f"--ray needs {python}: Ray has no build for a later one",
+                f"in the traaviis checkout, with {python}, run: pip install '.[ray]'",
+            ) from cause
         raise extra_missing("ray", "--ray") from cause
     stack = contextlib.ExitStack()
     if ray.is_initialized():
@@ -33,7 +44,7 @@ def connected(address: str) -> contextlib.ExitStack:
             include_dashboard=False if local else None,
         )
     except Exception as cause:
-        raise Refusal(
+        raise MachineFault(
             "CLUSTER_UNREACHABLE",
             f"cannot join the Ray cluster {address!r}: {' '.join(str(cause).split())[:400]}",
             "check the address and RAY_AUTH_TOKEN; Ray and Python must match the cluster's",

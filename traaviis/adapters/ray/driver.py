@@ -22,7 +22,7 @@ from traaviis.adapters.ray import node
 from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.objects.store import Batch
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.pools import Listener, Needs, Work, node_failed
@@ -133,10 +133,10 @@ class Driver:
             turn = self._turns[answer.node]
             self._watch(job, self._suppliers.submit(self._supply, answer.node, turn, job.needs))
         elif answer.state == "unfit":
-            self._exclude(answer.node, Refusal(*answer.result))
+            self._exclude(answer.node, answer.result)
             self._submit(job)
         else:
-            raise Refusal(*answer.result)
+            raise answer.result
 
     def _take(self, job: _Job, answer: node.Answer, listener: Listener[Any]) -> None:
         self._holders[self._subject_of(job.needs.task_id)] = answer.node
@@ -170,7 +170,7 @@ class Driver:
         known, self._unfit = node_id in self._unfit, self._unfit | {node_id}
         if all(n in self._unfit for n, each in alive.items() if each["Resources"].get("CPU")):
             cause = f"no node can run this; {name}: {refusal.cause}"
-            raise Refusal(refusal.code, cause, "mend the nodes; `trvs doctor` on one says how")
+            raise MachineFault(refusal.code, cause, "mend the nodes; `trvs doctor` on one says how")
         if not known:
             warnings.warn(f"{name} is not used: {refusal}", stacklevel=1)
 

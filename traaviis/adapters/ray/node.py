@@ -16,14 +16,12 @@ from traaviis import __version__
 from traaviis.objects import ids
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import read_pack
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.pools import Needs, Work
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.launch import Confinement
-
-_UNFIT = ("SANDBOX_UNAVAILABLE", "MOUNT_INVALID", "CACHE_UNWRITABLE")
 
 # Tasks and snapshots whose closures this process has checked.
 _whole: set[str] = set()
@@ -69,7 +67,7 @@ def run(orders: bytes, item: object, needs: Needs) -> Answer:
     try:
         harness, work = _prepare(orders)
     except Refusal as refusal:
-        return Answer("unfit", node, refusal.args)
+        return Answer("unfit", node, refusal)
     if lacking([needs.task_id, *needs.others]):
         return Answer("lacking", node)
     try:
@@ -77,7 +75,9 @@ def run(orders: bytes, item: object, needs: Needs) -> Answer:
         made = closure(batch, work.made(result), stop=needs.task_id.__eq__)
         objects = [(ids.kind_of(oid), b"".join(batch.stream(oid))) for oid in made]
     except Refusal as refusal:
-        return Answer("unfit" if refusal.code in _UNFIT else "refused", node, refusal.args)
+        # The driver has checked the options, so what is wrong with them here is this node's.
+        is_unfit = isinstance(refusal, MachineFault | UsageFault)
+        return Answer("unfit" if is_unfit else "refused", node, refusal)
     return Answer("done", node, result, objects)
 
 
@@ -119,6 +119,6 @@ def _prepare(pickled: bytes) -> tuple[Harness, Work[Any, Any]]:
     _open.enter_context(harness)
     if versions_of(harness) != orders.versions:
         cause = "it has another version of traaviis, or other verifiers"
-        raise Refusal("NODE_UNFIT", cause, "install the driver's version on every node")
+        raise MachineFault("NODE_UNFIT", cause, "install the driver's version on every node")
     harness.sandbox.hide([*orders.hidden, *token_places()])
     return harness, orders.work

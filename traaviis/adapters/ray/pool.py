@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Self
 
 from traaviis.adapters.ray.connection import connected
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault
 from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.pools import Item, Listener, Result, Work
+from traaviis.plumbing.pools import Listener, Work
 
 
 class RayPool:
@@ -22,7 +22,7 @@ class RayPool:
         # The bytes of objects that each node has been sent.
         self.sent: Counter[str] = Counter()
 
-    def perform(
+    def perform[Item, Result](
         self,
         harness: Harness,
         work: Work[Item, Result],
@@ -31,7 +31,7 @@ class RayPool:
     ) -> None:
         if harness.sandbox.confinement.trusted_local:
             cause = "outside a sandbox an agent could read Ray's token, and run code on any node"
-            raise Refusal("SANDBOX_UNAVAILABLE", cause, "drop --trusted-local, or --ray")
+            raise MachineFault("SANDBOX_UNAVAILABLE", cause, "drop --trusted-local, or --ray")
         pending = iter(items)
         first = list(itertools.islice(pending, 1))
         if not first:

@@ -13,7 +13,7 @@ class Signals:
 
     __slots__ = ("film", "key", "lit", "open", "settings", "timers", "words")
 
-    def __init__(self, circuit: "Circuit", key: "Key") -> None:
+    def __init__(self, circuit: Circuit, key: Key) -> None:
         self.key = key
         self.settings = dict(zip(circuit.relays, key.settings, strict=True))
         self.lit = key.lit
@@ -42,7 +42,7 @@ class Key(NamedTuple):
 
 
 # The next state, and each door that opened or closed on the way, with that event.
-Tick = tuple[Signals, tuple[tuple[str, str], ...]]
+type Tick = tuple[Signals, tuple[tuple[str, str], ...]]
 
 
 class Circuit:

@@ -7,7 +7,7 @@ from traaviis.engine.courier.circuit import Circuit
 from traaviis.engine.courier.rules import LEGEND
 from traaviis.engine.grid.world import GridWorld, Node
 
-Cell = tuple[int, int]
+type Cell = tuple[int, int]
 
 _MARKS = {"dock": "D", "charger": "C", "copier": "X", "relay": "R", "door": "+"}
 # The picture has two lines of column numbers above it, and row numbers on its left.

@@ -9,7 +9,7 @@ from traaviis.engine.grid.profile import Step
 from traaviis.engine.grid.world import GridWorld
 from traaviis.engine.lines import quoted
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 _HEADINGS = {"north": (0, -1), "south": (0, 1), "east": (1, 0), "west": (-1, 0)}
 
@@ -119,7 +119,7 @@ def _normal(text: str) -> str:
     if (word := text.strip()).isascii() and word.lower() in ACTIONS:
         return word.lower()
     hint = f"use one of {', '.join(ACTIONS)}"
-    raise Refusal("ACTION_MALFORMED", f"{quoted(text)} is no action", hint)
+    raise UsageFault("ACTION_MALFORMED", f"{quoted(text)} is no action", hint)
 
 
 @lru_cache(1024)

@@ -6,15 +6,14 @@ it, so whoever went in can always come back to the charger in the first room.
 
 from itertools import accumulate, pairwise
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from traaviis.engine.courier.floor import Cell
 from traaviis.engine.courier.rules import NAME
 from traaviis.engine.grid.profile import Drawn
 
-T = TypeVar("T")
 # A room's column and row among the rooms.
-Room = tuple[int, int]
+type Room = tuple[int, int]
 
 
 class Level(NamedTuple):
@@ -199,8 +198,8 @@ class _Plan:
     def _between(self, low: int, high: int) -> int:
         return low + int(self._random() * (high - low + 1))
 
-    def _pick(self, choices: list[T]) -> T:
+    def _pick[T](self, choices: list[T]) -> T:
         return choices[self._between(0, len(choices) - 1)]
 
-    def _shuffled(self, items: list[T]) -> list[T]:
+    def _shuffled[T](self, items: list[T]) -> list[T]:
         return sorted(items, key=lambda _: self._random())

@@ -63,10 +63,10 @@ class Profile:
     legend: Mapping[str, str]
     events: tuple[str, ...]
     # Refuses a world that is well formed and breaks a rule of the profile.
-    check: Callable[["GridWorld"], None]
+    check: Callable[[GridWorld], None]
     # For the events that no loop can repeat: how often each can happen in a world at most.
-    milestones: Callable[["GridWorld"], Mapping[str, int]]
-    start: Callable[["GridWorld"], Run]
+    milestones: Callable[[GridWorld], Mapping[str, int]]
+    start: Callable[[GridWorld], Run]
     # Gives each action's film from the world's document, sharing no code with `start`.
     oracle: Callable[[Document, Iterable[str]], Iterator[str]]
     draw: Callable[[Random, str], Drawn]

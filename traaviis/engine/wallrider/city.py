@@ -3,7 +3,7 @@
 from traaviis.engine.grid.world import GridWorld
 from traaviis.engine.wallrider.tags import Edit
 
-Cell = tuple[int, int]
+type Cell = tuple[int, int]
 
 # In the order in which a tag looks for its wall.
 HEADINGS = {"north": (0, -1), "east": (1, 0), "south": (0, 1), "west": (-1, 0)}

@@ -9,13 +9,12 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from traaviis.engine.grid.profile import Drawn
 from traaviis.engine.wallrider.city import HEADINGS, Cell
 
-T = TypeVar("T")
-District = tuple[int, int]
+type District = tuple[int, int]
 
 
 class _Level(NamedTuple):
@@ -226,10 +225,10 @@ class _Plan:
         return f"{stem}{self._numbers[stem].pop()}"
 
     # Only `random()` is promised to give the same numbers in every version of Python.
-    def _pick(self, choices: Sequence[T]) -> T:
+    def _pick[T](self, choices: Sequence[T]) -> T:
         return choices[int(self._rng.random() * len(choices))]
 
-    def _shuffled(self, items: Sequence[T]) -> list[T]:
+    def _shuffled[T](self, items: Sequence[T]) -> list[T]:
         return sorted(items, key=lambda _: self._rng.random())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from traaviis.objects.canonical import Document
 
-Cell = tuple[int, int]
+type Cell = tuple[int, int]
 
 _HEADINGS = {"north": (0, -1), "east": (1, 0), "south": (0, 1), "west": (-1, 0)}
 _RESURFACE = re.compile(r"\[surface:(\w+)\] *\( *kind *= *(water|road|ramp) *\)")

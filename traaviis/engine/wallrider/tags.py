@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from traaviis.engine.lines import quoted
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 
 KINDS = ("water", "road", "ramp")
 PLAIN_ACTIONS = ("north", "east", "south", "west", "ride", "wait")
@@ -35,7 +35,7 @@ def normal_spelling(action: str) -> str:
         f"use {', '.join(PLAIN_ACTIONS)}, or `tag TEXT` with "
         f"1 to {MAX_TAG_CHARACTERS} printable ASCII characters"
     )
-    raise Refusal("ACTION_MALFORMED", f"{quoted(action)} is no action", hint)
+    raise UsageFault("ACTION_MALFORMED", f"{quoted(action)} is no action", hint)
 
 
 def read_edit(text: str) -> Edit | None:

@@ -18,7 +18,7 @@ from traaviis.kernel.protocol import Task
 from traaviis.objects import files, paths, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import convert, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, TaskFault, ToolUnavailable
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, say
 from traaviis.plumbing.derive_flips import derive_flips
@@ -37,15 +37,6 @@ from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.packing import Locker, TaskPacker, test_plan
 from traaviis.substrates.repository.plan import read_plan
 from traaviis.substrates.tasks import stated
-
-# These are the fault of one commit. Any other refusal would meet them all, and ends the import.
-_COMMIT_FAULTS = (
-    "PATH_UNSAFE",
-    "SUBJECT_EMPTY",
-    "TREE_TOO_LARGE",
-    "OBJECT_TOO_LARGE",
-    "SETUP_FAILED",
-)
 
 _NO_PARENT = "no parent here: a first commit, or the edge of a shallow clone"
 _MERGE = "a merge; --first-parent imports those"
@@ -204,9 +195,9 @@ class _Importer:
             return commit.id, finding, True
         try:
             finding = self._try(commit)
-        except Refusal as refusal:
-            if refusal.code not in _COMMIT_FAULTS:
-                raise
+        except ToolUnavailable:
+            raise  # It would meet every commit.
+        except (TaskFault, Malformed) as refusal:
             cause = refusal.cause.encode(errors="replace").decode()
             finding = Finding(_name(commit), reason=cause)
         self._journal.remember(commit.id, finding)

@@ -12,7 +12,7 @@ from traaviis.adapters.lab import Imported, label, write_lab
 from traaviis.kernel.protocol import Task
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, TaskFault, UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing.console import json_option, say
 from traaviis.plumbing.harness import Harness
@@ -46,9 +46,7 @@ def import_harbor(
             try:
                 task = harbor.translate(folder, name, staging)
                 diff = _try(_packed(harness, staging, task), folder / "solution")
-            except Refusal as refusal:
-                if refusal.code in ("SANDBOX_UNAVAILABLE", "DISK_FULL"):
-                    raise
+            except (TaskFault, UsageFault, Malformed) as refusal:
                 return name, refusal.cause
             shutil.copytree(staging, lab, symlinks=True, dirs_exist_ok=True)
         if diff:

@@ -10,7 +10,7 @@ from traaviis.adapters.swebench import Unusable, require_outcomes, write_task
 from traaviis.adapters.swebench_files import read_rows
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.plumbing.console import json_option, say
 from traaviis.porcelain.importing import options
 from traaviis.sandbox.git import git
@@ -38,7 +38,7 @@ def import_swebench(
     if unused := clones.keys() - {row.repo.lower() for row in rows}:
         known = ", ".join(sorted({row.repo for row in rows})[:20])
         cause = f"no row of {file} is of {min(unused)!r}; its rows are of {known}"
-        raise Refusal("REPO_UNKNOWN", cause, "write --repo OWNER/NAME=PATH with one of those")
+        raise UsageFault("REPO_UNKNOWN", cause, "write --repo OWNER/NAME=PATH with one of those")
     for clone in clones.values():
         git(clone, "rev-parse", "--git-dir")
 

@@ -8,9 +8,9 @@ import click
 
 from traaviis.engine.engines import load_engine
 from traaviis.objects.canonical import Document, parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
-File = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 _MAX_BYTES = 64 << 20
 
@@ -26,7 +26,7 @@ def naming(world: File, scenario: File | None = None) -> Iterator[None]:
         yield
     except Refusal as refusal:
         files = os.fspath(world) + ("" if scenario is None else f" with {os.fspath(scenario)}")
-        raise Refusal(refusal.code, f"{files}: {refusal.cause}", refusal.hint) from refusal
+        raise refusal.at(files) from refusal
 
 
 def read_world(file: File) -> tuple[str, str]:
@@ -50,13 +50,15 @@ def _read_text(file: File) -> str:
             data = opened.read(_MAX_BYTES + 1)
     except OSError as cause:
         code = "FILE_MISSING" if isinstance(cause, FileNotFoundError) else "IO_ERROR"
-        raise Refusal(code, f"{name}: {cause.strerror}", "give the path of a file") from cause
+        raise UsageFault(code, f"{name}: {cause.strerror}", "give the path of a file") from cause
     if len(data) > _MAX_BYTES:
-        raise Refusal("FILE_TOO_LARGE", f"{name} is over {_MAX_BYTES >> 20} MiB", "check the path")
+        raise UsageFault(
+            "FILE_TOO_LARGE", f"{name} is over {_MAX_BYTES >> 20} MiB", "check the path"
+        )
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as cause:
         line = cause.object.count(b"\n", 0, cause.start) + 1
-        raise Refusal(
+        raise UsageFault(
             "FILE_NOT_UTF8", f"{name}: line {line} is not UTF-8 text", "save the file as UTF-8"
         ) from cause

@@ -6,7 +6,7 @@ import click
 
 from traaviis.engine.engines import Check, load_engine
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import MachineFault
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import (
     File,
@@ -138,7 +138,7 @@ def command(
         raise SystemExit(1)
     missing = [name for name, state in result["verifiers"].items() if state == "unavailable"]
     if missing and not allow_skipped:
-        raise Refusal(
+        raise MachineFault(
             "VERIFIER_UNAVAILABLE",
             f"{world}: {' and '.join(missing)} did not run",
             "see `trvs doctor`, or accept fewer verifiers with --allow-skipped",

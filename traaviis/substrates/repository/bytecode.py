@@ -138,7 +138,7 @@ def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
         fixture.sandbox.run(launch)
         report = os.pread(channel, min(os.fstat(channel).st_size, _MAX_BYTES), 0)
         found = msgspec.json.decode(report, type=dict[str, _Compiled])
-    except (LaunchFailed, ValueError):
+    except LaunchFailed, ValueError:
         return {}
     finally:
         os.close(channel)

@@ -66,7 +66,7 @@ class IgnoreRules:
         above = prefix[:-1].rpartition("/")[0]
         return own + (self._inside(f"{above}/" if above else "") or ())
 
-    def _spec(self, prefix: str) -> "GitIgnoreSpec":
+    def _spec(self, prefix: str) -> GitIgnoreSpec:
         if prefix not in self._specs:
             from pathspec import GitIgnoreSpec
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from traaviis.objects.documents import Change
+from traaviis.objects.refusal import CandidateFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.substrates.problems import Problem, Solution
@@ -20,8 +21,8 @@ from traaviis.substrates.repository.observations import (
     run_plan,
     runner_missing,
 )
+from traaviis.substrates.repository.patches import apply_diff
 from traaviis.substrates.repository.plan import Plan
-from traaviis.substrates.repository.submission import apply_diff
 
 
 @dataclass
@@ -86,7 +87,10 @@ def as_change(fixture: Fixture, solution: Solution, batch: Batch) -> Changes | s
     if solution is None:
         return None
     if isinstance(solution, Change):
-        return apply_diff(fixture, batch.read(solution.blob), batch) or "it changes nothing"
+        try:
+            return apply_diff(fixture, batch.read(solution.blob), batch) or "it changes nothing"
+        except CandidateFault as fault:
+            return str(fault)
     change: dict[str, Change | None] = {}
     for path, file in solution.items():
         # A copied file often loses its executable bit, and a solution rarely means to drop it.

@@ -46,7 +46,7 @@ class Fixtures:
         self._checkouts: Once[Checkout] = Once(keep)
         self._toolchains: Once[Toolchain] = Once(4 * keep)
 
-    def of(self, task: Task) -> "Fixture":
+    def of(self, task: Task) -> Fixture:
         return self._fixtures.get(task.id, lambda: Fixture(self, task))
 
     def tree(self, snapshot_id: str) -> tuple[Snapshot, IgnoreRules]:

@@ -13,14 +13,14 @@ from msgspec import Struct
 
 from traaviis.objects import files, layout, paths
 from traaviis.objects.documents import load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
 from traaviis.sandbox.git import git, git_environment
 from traaviis.substrates import shortcuts
 
-Excluded = Callable[[str], bool]
-Listing = Iterator[tuple[str, os.stat_result]]
+type Excluded = Callable[[str], bool]
+type Listing = Iterator[tuple[str, os.stat_result]]
 
 # Listing files runs nothing that a repository configures, so another user's may be read.
 _ANY_OWNER = ("-c", "safe.directory=*")
@@ -77,7 +77,7 @@ def freeze_folder(
 
 def _stamps(root: Path, excluded: Excluded, whole: bool) -> dict[str, bytes]:
     if not root.is_dir():
-        raise Refusal("SUBJECT_MISSING", f"{root} is not a folder", "check the path")
+        raise UsageFault("SUBJECT_MISSING", f"{root} is not a folder", "check the path")
     listing = _unignored if not whole and _is_tracked_by_git(root) else _everything
     stamps = {
         path: _STAMP.pack(s.st_mode, s.st_ino, s.st_size, s.st_mtime, s.st_ctime_ns)
@@ -165,13 +165,13 @@ def git_folders(path: Path) -> Sequence[Path]:
     return [above / ".git" for above in (path, *path.parents) if (above / ".git").exists()]
 
 
-def _git_blob(reader: "subprocess.Popen[bytes]", name: str) -> Iterator[bytes]:
+def _git_blob(reader: subprocess.Popen[bytes], name: str) -> Iterator[bytes]:
     assert reader.stdin and reader.stdout
     reader.stdin.write(f"{name}\n".encode())
     reader.stdin.flush()
     header = reader.stdout.readline().split()
     if len(header) != 3:
-        raise Refusal("GIT_FAILED", f"git has no object {name}", "fetch the full history")
+        raise UsageFault("GIT_FAILED", f"git has no object {name}", "fetch the full history")
     for left in range(int(header[2]), 0, -files.CHUNK):
         yield reader.stdout.read(min(left, files.CHUNK))
     reader.stdout.read(1)
@@ -206,7 +206,7 @@ def _unignored(root: Path, excluded: Excluded) -> Listing:
             continue
         try:
             status = os.lstat(f"{top}/{path}")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
         if not stat.S_ISDIR(status.st_mode):
             yield path, status

@@ -136,6 +136,6 @@ def _read_reward(logs: Path) -> float | None:
         if name == "reward.txt":
             return msgspec.convert(float(data), _Number)
         named = msgspec.json.decode(data, type=dict[str, _Number])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return next(iter(named.values())) if len(named) == 1 else named.get("reward")

@@ -9,7 +9,7 @@ from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY, Change, convert, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import LINK, Snapshot
 from traaviis.substrates.repository.fixture import Fixtures
@@ -38,8 +38,7 @@ def identity_policy(
         try:
             before = _identify(load_engine(), objects, tree.entry(path))
         except Refusal as refusal:
-            cause = f"{where}: `must_remain`: {path}: {refusal.cause}"
-            raise Refusal(refusal.code, cause, refusal.hint) from refusal
+            raise refusal.at(f"{where}: `must_remain`: {path}") from refusal
         bindings[path] = {"path": path, "profile": "forge.world.core.v1", "before_id": before}
     return {"must_remain": bindings}
 
@@ -84,9 +83,7 @@ class IdentityVerifier:
     def _id_or_none(self, objects: Objects, file: Change | None) -> str | None:
         try:
             return _identify(self._engine, objects, file)
-        except Refusal as refusal:
-            if refusal.code.startswith(("OBJECT_", "STORE_")):
-                raise
+        except UsageFault:
             return None
 
 
@@ -100,4 +97,4 @@ def _identify(engine: Engine, objects: Objects, file: Change | None) -> str:
             raise ValueError("there is no such file in the subject, or it is a link or too large")
         return engine.identify(objects.read(file.blob).decode("utf-8-sig"))
     except ValueError as cause:
-        raise Refusal("ENV_MALFORMED", str(cause), "name a WRL file in UTF-8") from cause
+        raise UsageFault("ENV_MALFORMED", str(cause), "name a WRL file in UTF-8") from cause

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from traaviis.objects import files
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, ToolUnavailable
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Outcome
@@ -83,7 +83,7 @@ def last_lines(log: bytes) -> str:
 
 def runner_missing(log: bytes) -> Refusal:
     said = " ".join(log.decode(errors="replace").split())[-400:]
-    return Refusal(
+    return ToolUnavailable(
         "TOOL_MISSING",
         f"the test runner did not start: {said}",
         "list it in the task's `requirements`, or install it on this machine",
@@ -163,7 +163,7 @@ def _signed_report(channel: int, key: bytes, workspace: Workspace) -> Observatio
         if hashlib.blake2b(body, key=key).digest() != signature:
             raise ValueError("unsigned")
         observation = msgspec.json.decode(body, type=Observation)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return Observation(error="no_report")
     roots = (f"{WORKSPACE}/", f"{workspace.root}/")
     observation.replaced = {
@@ -181,7 +181,7 @@ def _junit_report(root: Path, path: str) -> Observation:
     try:
         suites = ElementTree.fromstring(files.read_regular(root, path, MAX_REPORT_BYTES))
         os.truncate(root / path, 0)  # The next command may name the same report.
-    except (OSError, ValueError, LookupError, ElementTree.ParseError):
+    except OSError, ValueError, LookupError, ElementTree.ParseError:
         return Observation(error="no_report")
     tests: dict[str, str] = {}
     for case in suites.iter("testcase"):

@@ -10,7 +10,7 @@ from msgspec import to_builtins
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import TaskFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import TreeBuilder
 from traaviis.substrates.authoring import (
@@ -27,7 +27,7 @@ from traaviis.substrates.repository.setup import installer_needs
 from traaviis.substrates.repository.substrate import toolchain_profile
 from traaviis.substrates.tasks import stated, task_basics, whole_if_possible
 
-Locker = Callable[[Sequence[str], Sequence[str]], Document]
+type Locker = Callable[[Sequence[str], Sequence[str]], Document]
 
 
 class TaskPacker:
@@ -124,7 +124,7 @@ class TaskPacker:
 
 def _filled(snapshot_id: str | None, where: str) -> str:
     if snapshot_id is None:
-        raise Refusal(
+        raise TaskFault(
             "SUBJECT_EMPTY", f"{where} holds no file", "check the path, `exclude` and .gitignore"
         )
     return snapshot_id

@@ -8,11 +8,11 @@ from msgspec import Meta, Struct, field
 
 from traaviis.objects import ids, paths
 from traaviis.objects.documents import Argument, Seconds, Variables, convert
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 DEFAULT_TIMEOUT = 600
 
-Runner = Literal["pytest", "unittest", "django", "sympy", "junit", "exit_code"]
+type Runner = Literal["pytest", "unittest", "django", "sympy", "junit", "exit_code"]
 
 # Projects' own test scripts, which have a probe when Python is given them by these paths.
 SCRIPTS: dict[str, Runner] = {"tests/runtests.py": "django", "bin/test": "sympy"}
@@ -119,7 +119,7 @@ def read_plan(document: object, source: object) -> Plan:
 
 
 def _malformed(source: object, cause: str) -> Refusal:
-    return Refusal(
+    return UsageFault(
         "PLAN_MALFORMED",
         f"{source}: {cause}",
         "write `run` as a tool's name and its arguments; runners other than pytest, unittest, "

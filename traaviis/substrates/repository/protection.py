@@ -182,7 +182,7 @@ class Protection:
             old, new = (
                 _settings(name, objects.read(s.blob) if s else b"") for s in (before, after)
             )
-        except (ValueError, RecursionError, configparser.Error):
+        except ValueError, RecursionError, configparser.Error:
             return True
         return old != new
 

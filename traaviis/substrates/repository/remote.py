@@ -8,7 +8,7 @@ from msgspec import structs
 
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document, canonical, parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch
 from traaviis.sandbox import watchdog
 from traaviis.sandbox.launch import LaunchFailed
@@ -68,10 +68,12 @@ class RemoteWorkspace:
 
     def use(self, tool: str, arguments: Mapping[str, str]) -> Reply:
         if self._spent:
-            raise Refusal("EPISODE_SPENT", f"this episode has used up its {self._spent}", "submit")
+            raise UsageFault(
+                "EPISODE_SPENT", f"this episode has used up its {self._spent}", "submit"
+            )
         subject, content = arguments.get("command", arguments.get("path", "")), None
         if "\0" in subject:
-            raise Refusal("INPUT_INVALID", "a command or a path cannot hold NUL", "remove it")
+            raise UsageFault("INPUT_INVALID", "a command or a path cannot hold NUL", "remove it")
         argv = ["bash", "-c", subject] if tool == "bash" else ["cat", "--", subject]
         if tool == "write_file":
             argv, content = ["sh", "-c", _WRITE, "sh", subject], arguments["content"].encode()
@@ -88,7 +90,7 @@ class RemoteWorkspace:
         except LaunchFailed as failure:
             # Its own words may hold the host's paths, which are none of a client's business.
             cause = "the command could not be started: it is too long, or the workspace is locked"
-            raise Refusal("INPUT_INVALID", cause, "use `write_file`, or submit") from failure
+            raise UsageFault("INPUT_INVALID", cause, "use `write_file`, or submit") from failure
         recorded = [tool, subject, *([] if content is None else [self._batch.put(content)])]
         self._note(recorded, outcome.exit_code, outcome.stdout, outcome.stderr)
         self._charge(outcome.seconds)

@@ -140,7 +140,7 @@ def _read_outputs(
             outputs.content[path] = secrets.scrub(files.read_regular(workspace.root, path, limit))
         except ValueError as fault:
             outputs.faults[name] = f"{path} {fault}"
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
     return outputs
 
@@ -167,7 +167,7 @@ def _finding(fixture: Fixture, outputs: _Outputs, secrets: Secrets) -> Document:
             result = parse(outputs.content[fixture.result_path].decode("utf-8-sig").encode(), "")
             # Escapes in the file may have hidden a secret from the first pass.
             given = parse(secrets.scrub(canonical(result)), "").get("finding")
-        except (UnicodeError, Refusal):
+        except UnicodeError, Refusal:
             outputs.faults["result"] = f"{fixture.result_path} is not a plain JSON object in UTF-8"
     given = given if isinstance(given, dict) else {}
     citations = given.get("citations")

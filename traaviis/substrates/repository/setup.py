@@ -14,7 +14,7 @@ import msgspec
 from traaviis.objects import files, ids, paths, trees
 from traaviis.objects.canonical import canonical
 from traaviis.objects.documents import Change, Step, TaskSpec, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, TaskFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.cache import Entry
@@ -78,7 +78,7 @@ def installer_needs(objects: Objects, snapshot_id: str, steps: Sequence[Step]) -
 
 def setup_failed(cause: str) -> Refusal:
     hint = "mend the task's `setup`; it has no network, so list what it needs in `requirements`"
-    return Refusal("SETUP_FAILED", cause, hint)
+    return TaskFault("SETUP_FAILED", cause, hint)
 
 
 def with_layer(toolchain: Toolchain, folder: Path, *, writable: bool = False) -> Toolchain:
@@ -181,7 +181,7 @@ def _refuse_installed_copies(layer: Path, tree: Snapshot) -> None:
     for path, entry in files.walk(layer) if layer.is_dir() else ():
         is_module = path.endswith(".py") and entry.is_file(follow_symlinks=False)
         if is_module and (source := sources.get(ids.file_id(entry))):
-            raise Refusal(
+            raise TaskFault(
                 "SETUP_FAILED",
                 f"`setup` installs a copy of {source}, so the tests would never see a change to it",
                 "install the project as editable: pip install -e .",

@@ -6,12 +6,12 @@ from functools import cached_property
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Change, Patch, Trace, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import CandidateFault, Malformed
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
-from traaviis.sandbox.launch import Launch
 from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.fixture import Fixture
+from traaviis.substrates.repository.patches import apply_diff
 
 SET_ASIDE = "protected_paths_set_aside"
 
@@ -26,7 +26,10 @@ class RepositorySubmission:
         self.unusable = self.output_fault("patch") or "no patch"
         self._is_diff = False
         if patch_id := attempt.outputs.get("patch_id"):
-            self._open(load(batch, patch_id, Patch))
+            try:
+                self._open(load(batch, patch_id, Patch))
+            except CandidateFault as fault:
+                self.unusable = str(fault)
 
     def output_fault(self, output: str) -> str | None:
         """Say what was wrong with the `patch` or `result` file, if the runner could not take it."""
@@ -60,47 +63,22 @@ class RepositorySubmission:
         return sorted(found)
 
     def _open(self, patch: Patch) -> None:
-        if patch.changes is not None:
-            found: Changes | str = patch.changes
-        else:
+        found: Changes | None = patch.changes
+        if found is None:
             self._is_diff = True
             diff = self.batch.read(patch.diff_blob) if patch.diff_blob else patch.diff or ""
             found = apply_diff(
                 self.fixture, diff.encode() if isinstance(diff, str) else diff, self.batch
             )
-        if isinstance(found, str):
-            self.unusable = found
-        elif reason := changes.misfit(self.batch, self.fixture.tree, found):
-            self.unusable = reason
-        elif found:
-            self.changes = found
-
-
-def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> Changes | str:
-    """Return the change that a diff makes, whole, or the reason that it makes none."""
-    sandbox = fixture.sandbox
-    with fixture.workspace() as workspace:
-        for options, text in _readings(diff):
-            argv = ["git", "apply", "--unidiff-zero", "--whitespace=nowarn", *options, "-"]
-            if sandbox.run(Launch(argv, 300, workspace=workspace, stdin=text)).exit_code == 0:
-                found = fixture.change_in(workspace, batch)
-                return "the change is too large" if found.too_large else found.changes
-    return "the diff does not apply"
-
-
-def _readings(diff: bytes) -> list[tuple[list[str], bytes]]:
-    """Return the ways to read a diff: as it is, and as editors and `--no-prefix` leave one."""
-    whole = diff.removeprefix(b"\xef\xbb\xbf")
-    whole += b"" if whole.endswith(b"\n") else b"\n"
-    saved_with_crlf = whole.partition(b"\n")[0].endswith(b"\r")
-    texts = [whole.replace(b"\r\n", b"\n"), whole] if saved_with_crlf else [whole]
-    return [([strip], text) for text in texts for strip in ("-p1", "-p0")]
+        if reason := changes.misfit(self.batch, self.fixture.tree, found):
+            raise CandidateFault(reason)
+        self.changes = found or None
 
 
 def _listed_paths(data: bytes) -> list[str]:
     try:
         return [str(path) for path in json.loads(data)]
     except (ValueError, TypeError, RecursionError) as cause:
-        raise Refusal(
+        raise Malformed(
             "DOCUMENT_MALFORMED", "the trace's policy violations are no list", "get a good copy"
         ) from cause

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import ids, paths
 from traaviis.objects.documents import REPOSITORY
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed
 from traaviis.substrates.repository.submission import RepositorySubmission
 
 MAX_CITATIONS = 1000
@@ -82,12 +82,7 @@ class CitationsVerifier(_NeedsNoFixture):
                 path = paths.normalize(citation.path, "")
                 if path not in cited:
                     cited[path] = _lines(submission.batch.read(submission.fixture.tree.files[path]))
-            except (KeyError, UnicodeError, Refusal) as cause:
-                if isinstance(cause, Refusal) and cause.code in (
-                    "OBJECT_MISSING",
-                    "OBJECT_CORRUPT",
-                ):
-                    raise
+            except KeyError, UnicodeError, Malformed:
                 return _fail(f"citation {number} names no text file of the subject")
             if citation.end_line > len(cited[path]):
                 return _fail(f"citation {number} runs past the end of {path}")

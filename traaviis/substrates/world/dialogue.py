@@ -2,7 +2,7 @@
 
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document, canonical, parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.substrates.secrets import Secrets
 from traaviis.substrates.world.interaction import map_of
 
@@ -62,7 +62,7 @@ class Dialogue:
         self.is_over = self._messages >= MAX_MESSAGES
         try:
             if len(line) > MAX_LINE_BYTES:
-                raise Refusal("ACTION_MALFORMED", f"a line is over {MAX_LINE_BYTES} bytes", _OPS)
+                raise UsageFault("ACTION_MALFORMED", f"a line is over {MAX_LINE_BYTES} bytes", _OPS)
             message = parse(line, "the line", "ACTION_MALFORMED")
             if self._secrets.longest:
                 message = parse(self._secrets.scrub(canonical(message)), "", "ACTION_MALFORMED")
@@ -73,7 +73,7 @@ class Dialogue:
     def _carry_out(self, message: Document) -> Document:
         op = message.pop("op", None)
         if op not in ("step", "reset", "observe", "finish"):
-            raise Refusal("ACTION_MALFORMED", "the line has no known `op`", _OPS)
+            raise UsageFault("ACTION_MALFORMED", "the line has no known `op`", _OPS)
         self.is_over = self.is_over or op == "finish"
         return act(self._kernel, self._session, op, message)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from traaviis.kernel.protocol import Attempt, Task
 from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import TaskSpec, WorldSpec
-from traaviis.objects.refusal import Disagreement, Refusal
+from traaviis.objects.refusal import Disagreement, Unsupported, UsageFault
 from traaviis.objects.store import Batch
 from traaviis.substrates.world.walk import Walk, epochs_exhausted
 
@@ -15,19 +15,21 @@ if TYPE_CHECKING:
     from traaviis.engine.world import World
 
 
-def world_of(spec: TaskSpec, where: object) -> tuple["World | GridWorld", WorldSpec]:
+def world_of(spec: TaskSpec, where: object) -> tuple[World | GridWorld, WorldSpec]:
     """Return a task's world, which must be the one that its subject names."""
     from traaviis.engine.profiles import lower_any
 
     if spec.world is None:
-        raise Refusal("SUBSTRATE_NOT_EVALUABLE", f"{where} has no goal", "pack it from an env.toml")
+        raise Unsupported(
+            "SUBSTRATE_NOT_EVALUABLE", f"{where} has no goal", "pack it from an env.toml"
+        )
     world = lower_any(spec.world.source)
     if spec.subject != {"semantic_artifact_id": world.id}:
         raise Disagreement("REOPEN_SUBJECT_ID", f"{where} holds another world", "pack it again")
     return world, spec.world
 
 
-def map_of(spec: TaskSpec) -> "GridWorld | None":
+def map_of(spec: TaskSpec) -> GridWorld | None:
     """Return a task's world if it has a map."""
     if spec.world is None:
         return None
@@ -37,7 +39,7 @@ def map_of(spec: TaskSpec) -> "GridWorld | None":
     return None if isinstance(world, World) else world
 
 
-def interact(task: Task) -> "Circuit | Walk":
+def interact(task: Task) -> Circuit | Walk:
     from traaviis.engine.world import World
 
     world, spec = world_of(task.spec, task.id)
@@ -47,7 +49,7 @@ def interact(task: Task) -> "Circuit | Walk":
 class Circuit:
     """A world of the core profile, which is stepped by claims."""
 
-    def __init__(self, task: Task, world: "World", spec: WorldSpec) -> None:
+    def __init__(self, task: Task, world: World, spec: WorldSpec) -> None:
         # Loaded here, so that repository tasks never pay for the engine.
         from traaviis.engine import fold, scenario
 
@@ -66,7 +68,9 @@ class Circuit:
         """Add one epoch of input. An action that is refused changes nothing."""
         claims = action.get("claims", [])
         if not isinstance(claims, list) or action.keys() - {"claims"}:
-            raise Refusal("ACTION_MALFORMED", "an action has only `claims`, a list", "correct it")
+            raise UsageFault(
+                "ACTION_MALFORMED", "an action has only `claims`, a list", "correct it"
+            )
         if len(self._films) >= self.spec.max_epochs:
             raise epochs_exhausted(self.spec)
         self._films.append(self._film_hash(self._fold.step(claims)))

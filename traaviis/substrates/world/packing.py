@@ -2,7 +2,7 @@
 
 from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import WORLD, Reward, load
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch
 from traaviis.substrates.authoring import MAX_SOURCE_BYTES, Source, WorldTaskSource
 from traaviis.substrates.tasks import task_basics
@@ -21,18 +21,22 @@ def pack_world(source: Source, task: WorldTaskSource, batch: Batch) -> str:
             world = lower_any(opened.read(MAX_SOURCE_BYTES))
         run = Fold(world, faults) if isinstance(world, World) else world.profile.start(world)
     except UnicodeError as cause:
-        raise Refusal("ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8") from cause
+        raise UsageFault(
+            "ENV_MALFORMED", f"{file} is not UTF-8 text", "save it as UTF-8"
+        ) from cause
     except Refusal as refusal:
-        raise Refusal(refusal.code, f"{file}: {refusal.cause}", refusal.hint) from refusal
+        raise refusal.at(file) from refusal
     basics, where = task_basics(task, WORLD, batch), source.where(task)
     _check_goal(task.goal, run.view(), where)
     if faults and not isinstance(world, World):
-        raise Refusal("ENV_MALFORMED", f"{where}: a world with a map has no `faults`", "remove it")
+        raise UsageFault(
+            "ENV_MALFORMED", f"{where}: a world with a map has no `faults`", "remove it"
+        )
     try:
         reward = load(batch, basics["reward_id"], Reward)
         require_payable(reward, None if isinstance(world, World) else world)
     except Refusal as refusal:
-        raise Refusal(refusal.code, f"{where}: {refusal.cause}", refusal.hint) from refusal
+        raise refusal.at(where) from refusal
     document = {
         **basics,
         "subject": {"semantic_artifact_id": world.id},
@@ -52,9 +56,11 @@ def _check_goal(goal: Document, start: Document, where: str) -> None:
     try:
         canonical(goal)
     except TypeError as cause:
-        raise Refusal("ENV_MALFORMED", f"{where}: `goal` holds a date or a time", hint) from cause
+        raise UsageFault(
+            "ENV_MALFORMED", f"{where}: `goal` holds a date or a time", hint
+        ) from cause
     for place, found in shortfalls(goal, start):
         if found is None:
-            raise Refusal(
+            raise UsageFault(
                 "ENV_MALFORMED", f"{where}: no observation has the goal's `{place}`", hint
             )

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from traaviis.objects.documents import PROCESS, Reward
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 
 if TYPE_CHECKING:
     from traaviis.engine.grid.world import GridWorld
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Rubric:
     """Sums are exact, so that 0.2 three times is 0.6, and a refund leaves nothing over."""
 
-    def __init__(self, reward: Reward, world: "GridWorld") -> None:
+    def __init__(self, reward: Reward, world: GridWorld) -> None:
         profile, self._worth = world.profile, defaultdict[str, Fraction](Fraction)
         milestones = profile.milestones(world)
         for rule in reward.transitions:
@@ -34,7 +34,7 @@ class Rubric:
         return sum(self._worth[event] for event in events if event in self._worth)
 
 
-def require_payable(reward: Reward, world: "GridWorld | None") -> None:
+def require_payable(reward: Reward, world: GridWorld | None) -> None:
     """Refuse a process reward that names no event of its world, or that a loop could farm."""
     if world is not None:
         Rubric(reward, world)
@@ -43,4 +43,4 @@ def require_payable(reward: Reward, world: "GridWorld | None") -> None:
 
 
 def _invalid(cause: str, hint: str) -> Refusal:
-    return Refusal("REWARD_INVALID", cause, hint)
+    return UsageFault("REWARD_INVALID", cause, hint)

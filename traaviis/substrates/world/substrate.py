@@ -11,7 +11,7 @@ from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import PROCESS, WORLD, Change, TaskSpec
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Malformed, Refusal
 from traaviis.objects.store import Batch
 from traaviis.sandbox.launch import SYSTEM_PATH, Launch
 from traaviis.sandbox.sandbox import Sandbox
@@ -72,7 +72,9 @@ class WorldSubstrate:
             if ids.document_id("film", played.film()) != film_id:
                 raise ValueError("its steps give another film in this world")
         except (ValueError, Refusal) as cause:
-            raise Refusal("DOCUMENT_MALFORMED", f"{film_id}: {cause}", "get a good copy") from cause
+            raise Malformed(
+                "DOCUMENT_MALFORMED", f"{film_id}: {cause}", "get a good copy"
+            ) from cause
         return WorldSubmission(played, film["films"])
 
     def verifying_facts(self, task: Task) -> Document:

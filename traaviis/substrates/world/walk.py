@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from traaviis.kernel.protocol import Attempt, Task
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import WorldSpec
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch
 from traaviis.substrates.world.rubric import Rubric
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 
 def epochs_exhausted(spec: WorldSpec) -> Refusal:
-    return Refusal("EPOCHS_EXHAUSTED", f"all {spec.max_epochs} epochs are used", "finish, or reset")
+    return UsageFault(
+        "EPOCHS_EXHAUSTED", f"all {spec.max_epochs} epochs are used", "finish, or reset"
+    )
 
 
 class Walk:
     events: tuple[str, ...]
     _exact_total: Fraction
 
-    def __init__(self, task: Task, world: "GridWorld", spec: WorldSpec) -> None:
+    def __init__(self, task: Task, world: GridWorld, spec: WorldSpec) -> None:
         self._task_id = task.id
         self._rubric = Rubric(task.reward, world)
         self._pays = task.reward.aggregation == "process"
@@ -40,7 +42,7 @@ class Walk:
 
     def step(self, action: Document) -> Document:
         if len(action) != 1 or not isinstance(text := action.get("action"), str):
-            raise Refusal("ACTION_MALFORMED", "a step has only `action`, a text", "correct it")
+            raise UsageFault("ACTION_MALFORMED", "a step has only `action`, a text", "correct it")
         self.advance(text.strip())
         return self.observe()
 
