@@ -123,6 +123,8 @@ class TaskSpec(Struct):
     protected: list[str] = []
     must_cite: list[str] = []
     lock: BlobId | None = None
+    # Such as `3.14`. A task that names none runs on the Python that runs us.
+    python: str | None = None
     setup: list[Step] = []
     grader: Grader | None = None
     world: WorldSpec | None = None

@@ -96,6 +96,8 @@ class Record(Struct, kw_only=True):
     ending: str | None = None
     flooded: bool = False
     rescored_from: Document | None = None
+    # The faults of the machine after which it was scored again.
+    retries: list[str] = []
     files: dict[str, str] = {}
     seconds: dict[str, float] = {}
     usage: dict[str, int | float] = {}
@@ -115,7 +117,7 @@ class Record(Struct, kw_only=True):
 
     def entry(self) -> Document:
         entry = structs.asdict(self)
-        del entry["files"], entry["seconds"], entry["usage"]
+        del entry["files"], entry["seconds"], entry["usage"], entry["retries"]
         if not self.rescored_from:
             del entry["rescored_from"]
         return entry

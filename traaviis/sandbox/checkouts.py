@@ -67,7 +67,7 @@ _AUTHORSHIP = {
 
 
 def checkout(
-    cache: Cache, objects: Objects, snapshot_id: str, tree: Snapshot, *, layered: bool
+    cache: Cache, objects: Objects, snapshot_id: str, tree: Snapshot, *, layered: bool = False
 ) -> Checkout:
     """With `layered`, a tree that is near a cached one is kept as the difference between them."""
     if not layered or len(tree.paths) < _MIN_FILES_TO_LAYER or cache.has(KIND, snapshot_id):

@@ -89,6 +89,8 @@ class Outcome:
     stdout_truncated: bool
     stderr_truncated: bool
     seconds: float
+    # How the machine changed under the program, if it was seen to.
+    disturbed: str | None = None
 
     def last_words(self) -> str:
         """Return the end of what was printed, for an error message."""

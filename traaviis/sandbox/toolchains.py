@@ -36,7 +36,7 @@ class Toolchain:
 
 
 def assemble(
-    sandbox: Sandbox, store: Store, lock_id: str | None, tools: Sequence[str]
+    sandbox: Sandbox, store: Store, lock_id: str | None, tools: Sequence[str], python: str | None
 ) -> Toolchain:
     """Resolve logical tools: among the locked packages if they have one, else on the host."""
     toolchain = Toolchain()

@@ -35,6 +35,7 @@ class AgentRun:
     stderr: bytes
     facts: Document
     notes: Notes
+    disturbed: str | None
 
 
 def launch_agent(
@@ -94,7 +95,8 @@ def launch_agent(
         {"agent": round(outcome.seconds, 3)},
         usage_of(kept, kept.get(given.transcript or "", stdout)),
     )
-    return AgentRun(invocation.recorded, sorted(environment), stdout, stderr, facts, notes)
+    keys = sorted(environment)
+    return AgentRun(invocation.recorded, keys, stdout, stderr, facts, notes, outcome.disturbed)
 
 
 def _read_notes(exchange: Path, secrets: Secrets) -> dict[str, bytes]:

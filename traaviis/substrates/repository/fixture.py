@@ -47,7 +47,7 @@ class Fixtures:
         self._toolchains: Once[Toolchain] = Once(4 * keep)
 
     def of(self, task: Task) -> Fixture:
-        return self._fixtures.get(task.id, lambda: Fixture(self, task))
+        return self._fixtures.get((task.id, task.spec.python), lambda: Fixture(self, task))
 
     def tree(self, snapshot_id: str) -> tuple[Snapshot, IgnoreRules]:
         def read() -> tuple[Snapshot, IgnoreRules]:
@@ -56,20 +56,18 @@ class Fixtures:
 
         return self._trees.get(snapshot_id, read)
 
-    def checkout(
-        self, objects: Objects, snapshot_id: str, tree: Snapshot, layered: bool
-    ) -> Checkout:
+    def checkout(self, objects: Objects, snapshot_id: str, tree: Snapshot) -> Checkout:
         cache = self.sandbox.cache
         return self._checkouts.get(
-            (snapshot_id, layered),
-            lambda: checkouts.checkout(cache, objects, snapshot_id, tree, layered=layered),
+            snapshot_id,
+            lambda: checkouts.checkout(cache, objects, snapshot_id, tree),
             Checkout.is_present,
         )
 
-    def toolchain(self, lock: str | None, tools: list[str]) -> Toolchain:
+    def toolchain(self, lock: str | None, tools: list[str], python: str | None) -> Toolchain:
         return self._toolchains.get(
-            (lock, *tools),
-            lambda: toolchains.assemble(self.sandbox, self.store, lock, tools),
+            (lock, python, *tools),
+            lambda: toolchains.assemble(self.sandbox, self.store, lock, tools, python),
             Toolchain.is_present,
         )
 
@@ -102,11 +100,10 @@ class Fixture:
                 self.plan_fault = refusal.cause
 
     def workspace(self, *, as_copy: bool = False) -> AbstractContextManager[Workspace]:
-        layered = self.sandbox.overlays and not as_copy
         if built := self.built:
-            checkout = self._shared.checkout(built, built.snapshot_id, built.tree, layered)
+            checkout = self._shared.checkout(built, built.snapshot_id, built.tree)
         else:
-            checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree, layered)
+            checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree)
         return self.sandbox.workspace(checkout, as_copy=as_copy)
 
     def change_in(self, workspace: Workspace, batch: Batch) -> changes.Found:
@@ -156,7 +153,8 @@ class Fixture:
 
     @property
     def _locked_toolchain(self) -> Toolchain:
-        return self._shared.toolchain(self.task.spec.lock, self.plan.tools if self.plan else [])
+        spec = self.task.spec
+        return self._shared.toolchain(spec.lock, self.plan.tools if self.plan else [], spec.python)
 
     @cached_property
     def _installed_modules(self) -> set[str]:
@@ -167,7 +165,7 @@ class Fixture:
     @property
     def _builder(self) -> Builder:
         subject = self.snapshot_id, self.tree
-        checkout = partial(self._shared.checkout, self.store, *subject, False)
+        checkout = partial(self._shared.checkout, self.store, *subject)
         return Builder(self.sandbox, self.task.spec, *subject, self._locked_toolchain, checkout)
 
     @cached_property
