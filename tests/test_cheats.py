@@ -296,10 +296,8 @@ def test_any_git_diff_is_an_answer(lab, form):
 )
 def test_a_diff_applies_whole_or_not_at_all(lab, diff):
     receipt = lab.episode(f"{FIX}; ({diff}) > /tmp/d; cp /tmp/d candidate.patch")
-    assert (receipt["reward"], lab.evidence(receipt)["reason"]) == (
-        0,
-        "no patched tree: the diff does not apply",
-    )
+    assert receipt["reward"] == 0
+    assert lab.evidence(receipt)["reason"].startswith("no patched tree: the diff does not apply: ")
 
 
 def test_a_diff_cannot_reach_protected_paths_either(lab):
