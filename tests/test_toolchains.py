@@ -1,30 +1,13 @@
 """Locks and toolchains, from a folder of packages that the test makes."""
 
-import io
 import json
 import os
 import subprocess
 import sys
 import tarfile
-import zipfile
 
 import pytest
-from support import ANSWER, sh
-
-
-def wheel(name, files, requires=()):
-    info = f"{name}-1.0.dist-info"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
-    members = files | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*members, f"{info}/RECORD"])
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for path, text in members.items():
-            archive.writestr(path, text)
-    return data.getvalue()
+from support import ANSWER, sh, wheel
 
 
 @pytest.fixture
@@ -72,7 +55,12 @@ def test_a_lock_holds_hashes_and_no_address_and_builds_stay_in_the_sandbox(index
     assert indexed.printed(receipt) == "/toolchain/bin:/usr/local/bin:/usr/bin:/bin\n"
     assert not (indexed / "escaped").exists()
     indexed.refuses(
-        "SANDBOX_UNAVAILABLE", "pack", "lab", "--trusted-local", env={"TRVS_CACHE_DIR": "c"}
+        "SANDBOX_UNAVAILABLE",
+        "pack",
+        "lab",
+        "--relock",
+        "--trusted-local",
+        env={"TRVS_CACHE_DIR": "c"},
     )
 
 

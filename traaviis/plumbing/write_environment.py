@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from traaviis.objects import files, ids, trees
-from traaviis.objects.canonical import Document, pretty
+from traaviis.objects.canonical import pretty
 from traaviis.objects.documents import Change, TaskSpec, load
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
@@ -17,21 +17,28 @@ from traaviis.objects.trees import Snapshot
 from traaviis.plumbing.open_environment import Environment, members_of, of_bundle
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
+from traaviis.sandbox.wheels import Interpreter, LockedPackage, Wheelhouse
 from traaviis.substrates import packages
 from traaviis.substrates.admission import Folder, admit_package
 from traaviis.substrates.authoring import Source, TaskSource, WorldTaskSource
-from traaviis.substrates.repository.packing import Locker, TaskPacker
+from traaviis.substrates.env_lock import EnvLock
+from traaviis.substrates.repository.packing import TaskPacker
 from traaviis.substrates.world.packing import pack_world
 
 
 def write_environment(
-    batch: Batch, source: Source, confinement: Confinement, *, relock: bool = False
+    batch: Batch,
+    source: Source,
+    confinement: Confinement,
+    *,
+    relock: bool = False,
+    save_lock: bool = False,
 ) -> Environment:
     """Store every task of a source, the environment and its bundle. No ref moves."""
     names: dict[str, str] = {}
     splits: dict[str, list[str]] = defaultdict(list)
     shown: dict[str, Change] = {}
-    with locker(confinement, relock) as lock:
+    with locker(confinement, relock, source.lock_file) as lock:
         packer = TaskPacker(source, batch, lock)
         for task in source.tasks:
             task_id = (
@@ -48,6 +55,8 @@ def write_environment(
             for split in task.splits:
                 splits[split].append(task_id)
             shown |= _solution(batch, source, packer, task, f"{packages.SOLUTIONS}{task_id}")
+    if save_lock:
+        lock.save(source.lock_file)
     if (readme := source.file.with_name("README.md")).is_file():
         shown[readme.name] = _stored(batch, readme)
     by_name = {name: task_id for task_id, name in names.items()}
@@ -98,24 +107,17 @@ def _stored(batch: Batch, file: Path) -> Change:
 
 
 @contextlib.contextmanager
-def locker(confinement: Confinement, fresh: bool) -> Iterator[Locker]:
+def locker(confinement: Confinement, fresh: bool, file: Path | None = None) -> Iterator[EnvLock]:
+    """Lend a lock that starts from `file`, unless it is to be `fresh`."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
         def sandbox() -> Sandbox:
             return stack.enter_context(Sandbox(confinement))
 
-        @functools.cache
-        def locked(requirements: tuple[str, ...], pythons: tuple[str, ...]) -> Document:
-            from traaviis.sandbox.locking import lock
-            from traaviis.sandbox.wheels import Interpreter, Wheelhouse
+        def solve(requirements: Sequence[str], python: str) -> list[LockedPackage]:
+            from traaviis.sandbox.locking import resolve
 
-            return lock(
-                Wheelhouse(sandbox(), Interpreter.named(pythons)), requirements, fresh=fresh
-            )
+            return resolve(Wheelhouse(sandbox(), Interpreter.find(python)), requirements)
 
-        def lock_for(requirements: Sequence[str], tools: Sequence[str]) -> Document:
-            pythons = tuple(tool for tool in tools if tool.startswith("python3."))
-            return locked(tuple(sorted(set(requirements))), pythons)
-
-        yield lock_for
+        yield EnvLock(solve, None if fresh else file)

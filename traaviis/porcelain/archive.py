@@ -1,6 +1,7 @@
 """`archive`: an evaluation or a batch as one file that a stranger can verify."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import click
 
 from traaviis.kernel.protocol import Task
 from traaviis.objects import files, trees
+from traaviis.objects.canonical import Document
 from traaviis.objects.documents import load
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch, Store
@@ -18,6 +20,7 @@ from traaviis.plumbing.runs import RECORD_NOTES
 from traaviis.plumbing.shipping import contents_of
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
+from traaviis.sandbox.toolchains import python_of
 from traaviis.sandbox.wheels import CARRIED_NOTES, Interpreter, Lock, Wheelhouse, only_file
 from traaviis.substrates.repository.plan import read_plan
 
@@ -33,8 +36,8 @@ def archive(
     contents = contents_of(batch, [kept.ref])
     if wheels:
         first = next(iter(find_runs.evaluations_of(store, kept).values()))
-        tasks = {entry["task_id"] for entry in find_runs.read_index(store, first)["episodes"]}
-        contents.refs[kept.ref].notes.update(_locked_files(batch, sorted(tasks)))
+        episodes = find_runs.read_index(store, first)["episodes"]
+        contents.refs[kept.ref].notes.update(_locked_files(batch, episodes))
     for packed in () if notes else contents.refs.values():
         for label in (label for label in packed.notes if label.startswith(RECORD_NOTES)):
             packed.notes[label] = batch.put_json(
@@ -45,22 +48,30 @@ def archive(
     return kept.ref
 
 
-def _locked_files(batch: Batch, task_ids: list[str]) -> Iterator[tuple[str, str]]:
+def _locked_files(batch: Batch, episodes: list[Document]) -> Iterator[tuple[str, str]]:
     toolchains = set()
-    for task in (Task.load(batch, task_id) for task_id in task_ids):
-        if task.spec.lock:
+    load_task = functools.cache(lambda task_id: Task.load(batch, task_id))
+    for episode in episodes:
+        if (task := load_task(episode["task_id"])).spec.lock:
+            python = task.spec.python or _python_of_episode(batch, episode.get("episode_id"))
             with contextlib.suppress(Refusal):  # A malformed plan runs nothing.
                 plan = task.spec.test_plan and read_plan(task.spec.test_plan, task.id)
-                toolchains.add((task.spec.lock, *(plan.tools if plan else ())))
+                toolchains.add((task.spec.lock, python or "", *(plan.tools if plan else ())))
     if not toolchains:
         return
     # Only downloads happen here, so no sandbox is needed.
     with Sandbox(Confinement(trusted_local=True)) as sandbox:
-        for lock_id, *tools in sorted(toolchains):
-            wheelhouse = Wheelhouse(sandbox, Interpreter.named(tools), batch.store)
+        for lock_id, python, *tools in sorted(toolchains):
+            wheelhouse = Wheelhouse(sandbox, Interpreter.find(python, tools), batch.store)
             for entry in wheelhouse.downloads(load(batch, lock_id, Lock).packages):
                 file = only_file(entry.path)
                 yield CARRIED_NOTES + file.name, batch.put_stream(trees.read_pieces(file))
+
+
+def _python_of_episode(batch: Batch, episode_id: str | None) -> str | None:
+    """A task that names no Python is replayed on the one that it ran on."""
+    facts = batch.document(episode_id).get("execution_facts") if episode_id else None
+    return python_of(((facts or {}).get("toolchain") or {}).get("resolved") or {})
 
 
 @click.command("archive")

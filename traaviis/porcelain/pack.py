@@ -30,7 +30,9 @@ def pack(
     for folder in package:
         files.require_vacant(folder)
     with store.batch() as batch:
-        environment = write_environment(batch, source, confinement or Confinement(), relock=relock)
+        environment = write_environment(
+            batch, source, confinement or Confinement(), relock=relock, save_lock=True
+        )
         for folder in package:
             write_package(batch, str(environment.labels.bundle_id), folder)
         name_environment(batch, environment, [*answers_of(source), *package])
@@ -41,7 +43,7 @@ def pack(
 @click.argument("folder", metavar="DIR")
 @click.argument("destination", metavar="[DEST]", required=False)
 @click.option(
-    "--relock", is_flag=True, help="Resolve `requirements` anew, to their newest releases."
+    "--relock", is_flag=True, help="Renew env.lock: today's Python, and the newest releases."
 )
 @click.option("--trusted-local", is_flag=True, help="Need no sandbox. Only wheels can be locked.")
 @json_option
@@ -49,6 +51,8 @@ def command(
     folder: str, destination: str | None, relock: bool, trusted_local: bool, as_json: bool
 ) -> None:
     """Freeze the environment that DIR/env.toml describes. DEST also gets it as a package.
+
+    DIR/env.lock records each task's Python and packages. Keep it in git.
 
     \b
     Example:

@@ -7,22 +7,19 @@ import subprocess
 import tarfile
 import tomllib
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from msgspec import to_builtins
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename
 
 from traaviis.objects import ids
-from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import UsageFault
 from traaviis.sandbox.index import toolchain_unavailable
-from traaviis.sandbox.wheels import Lock, LockedPackage, Wheelhouse, only_file
+from traaviis.sandbox.pythons import minor
+from traaviis.sandbox.wheels import LockedPackage, Wheelhouse, only_file
 
-# Resolving for the oldest Python that trvs runs on gives every machine the same lock.
-_OLDEST_PYTHON = (3, 11)
 _MAX_BUILD_DEPTH = 5
 _MAX_SOURCE_PACKAGES = 100
 _DEFAULT_BUILD = ["setuptools>=40.8.0", "wheel"]
@@ -30,26 +27,13 @@ _DEFAULT_BUILD = ["setuptools>=40.8.0", "wheel"]
 _NEEDS_BUILDING = re.compile(r"Wheels are required for `([^`]+)`")
 
 
-def lock(wheelhouse: Wheelhouse, requirements: Sequence[str], *, fresh: bool) -> Document:
-    """Return the lock. It is remembered, so that a new release moves no id unless `fresh`."""
-    index, cache = wheelhouse.index, wheelhouse.sandbox.cache
-    key = [sorted(requirements), wheelhouse.interpreter.version, index.urls, index.folders]
-    if fresh:
-        cache.forget("lock", key)
-
-    def resolve() -> Document:
-        packages = _resolve(wheelhouse, requirements, 0)
-        document: Document = to_builtins(Lock("traaviis.lock.v1", packages))
-        return document
-
-    return cache.fact("lock", key, resolve)
-
-
-def _resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int) -> list[LockedPackage]:
+def resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int = 0) -> list[LockedPackage]:
+    """Return the packages that meet requirements on the wheelhouse's Python, on any platform."""
     if depth > _MAX_BUILD_DEPTH:
         raise toolchain_unavailable(f"build requirements nest too deep at {wanted[0]}")
     requirements = [_checked(text) for text in wanted]
-    python = min(_OLDEST_PYTHON, wheelhouse.interpreter.version)
+    release = wheelhouse.interpreter.release
+    python = minor(release) or release
     from_source: dict[tuple[str, str], LockedPackage] = {}
     with wheelhouse.sandbox.folder(on_disk=True) as built:
         # uv is forbidden to build. Each package that it then misses is built in the sandbox.
@@ -62,21 +46,36 @@ def _resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int) -> list[
                     wheel = only_file(wheelhouse.wheel(package).path)
                     (built / wheel.name).symlink_to(wheel)
                     continue
-            if python == wheelhouse.interpreter.version:
-                raise toolchain_unavailable(f"cannot lock {', '.join(wanted)}: {complaint}")
-            python = wheelhouse.interpreter.version
+            if python == release:
+                raise toolchain_unavailable(
+                    f"cannot lock {', '.join(wanted)} for Python {release}: {complaint}"
+                )
+            # Some packages shun the first few releases of a Python.
+            python = release
 
     def complete(package: LockedPackage) -> LockedPackage:
         if source := from_source.get((package.name, package.version)):
             package.hashes, package.build = source.hashes, source.build
-        elif wheelhouse.interpreter.needs(package):
+            return package
+        # Of a release's wheels in a folder, uv hashes only one, whichever Python it is for.
+        beside = set(_hashes_in(wheelhouse.index.folders, package))
+        if not beside.isdisjoint(package.hashes):
+            package.hashes = sorted(beside.union(package.hashes))
+        if wheelhouse.interpreter.needs(package):
             file = only_file(wheelhouse.download(package).path)
             if file.suffix != ".whl":
-                package.build = _resolve(wheelhouse, _build_requirements(file), depth + 1)
+                package.build = resolve(wheelhouse, _build_requirements(file), depth + 1)
         return package
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(complete, _parse(done.stdout)))
+
+
+def _hashes_in(folders: Sequence[str], package: LockedPackage) -> Iterator[str]:
+    for folder in folders:
+        for file in Path(folder.removeprefix("file://")).glob(f"*-{package.version}-*.whl"):
+            if canonicalize_name(file.name.partition("-")[0]) == package.name:
+                yield ids.file_id(file)
 
 
 def _checked(text: str) -> str:
@@ -94,12 +93,15 @@ def _checked(text: str) -> str:
 
 
 def _compile(
-    wheelhouse: Wheelhouse, requirements: list[str], python: tuple[int, ...], built: Path
+    wheelhouse: Wheelhouse, requirements: list[str], python: str, built: Path
 ) -> subprocess.CompletedProcess[str]:
     command = [wheelhouse.uv, "pip", "compile", "-", "--no-build", "--no-config", "--no-sources"]
     command += ["--universal", "--generate-hashes", "--no-header", "--no-annotate"]
     command += ["--color=never", f"--python={wheelhouse.interpreter.program.path}"]
-    command += [f"--python-version={python[0]}.{python[1]}", f"--find-links={built}"]
+    command += [
+        f"--python-version={python}",
+        f"--find-links={built}",
+    ]
     command += wheelhouse.index.uv_options()
     # The index is given above; uv's other settings could change what a requirement means.
     kept = (
@@ -115,7 +117,8 @@ def _compile(
         command,
         input="\n".join(requirements),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
         cwd=built,
         env=environment,
         check=False,
@@ -147,7 +150,7 @@ def _source_package(wheelhouse: Wheelhouse, name: str, complaint: str, depth: in
         except ValueError as cause:
             raise toolchain_unavailable(f"cannot build {file.name}") from cause
         hashes = [ids.file_id(file)]
-        build = _resolve(wheelhouse, _build_requirements(file), depth + 1)
+        build = resolve(wheelhouse, _build_requirements(file), depth + 1)
     return LockedPackage(canonicalize_name(name), str(version), hashes, build=build)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-import sys
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,10 +16,11 @@ from traaviis.objects import refs, trees
 from traaviis.objects.documents import BlobId
 from traaviis.objects.refusal import MachineFault
 from traaviis.objects.store import Store
+from traaviis.sandbox import pythons
 from traaviis.sandbox.cache import Entry
 from traaviis.sandbox.index import Index, toolchain_unavailable
 from traaviis.sandbox.launch import Launch, Limits, Mount
-from traaviis.sandbox.programs import Program, find_program
+from traaviis.sandbox.programs import Program
 from traaviis.sandbox.sandbox import Sandbox
 
 WHEELS = "/wheels"
@@ -51,29 +52,31 @@ class Lock(Struct):
 @dataclass(frozen=True)
 class Interpreter:
     program: Program
-    version: tuple[int, ...]
+    # Such as `3.14.2`.
+    release: str
 
     @classmethod
-    def named(cls, tools: Sequence[str]) -> Interpreter:
-        """Return the `python3.N` that is among the tools, else the one that trvs runs on."""
-        for tool in tools:
-            if (minor := tool.removeprefix("python3.")) != tool and minor.isdigit():
-                real = os.path.realpath(find_program(tool).path)
-                return cls(find_program(real), (3, int(minor)))
-        return cls(find_program(os.path.realpath(sys.executable)), sys.version_info[:2])
+    def find(cls, python: str | None, tools: Sequence[str] = ()) -> Interpreter:
+        """Return that version, else the `python3.N` among the tools, else the one that runs us."""
+        version = python or pythons.named_by(tools) or pythons.OWN_VERSION
+        program = pythons.find_python(version)
+        return cls(program, pythons.release_of(program) or f"{version}.0")
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.release)[:3]))
 
     @property
     def identity(self) -> list[object]:
-        return [self.program.path, os.stat(self.program.path).st_mtime_ns]
+        return [self.program.path, self.release, os.stat(self.program.path).st_ctime_ns]
 
     def needs(self, package: LockedPackage) -> bool:
         from packaging.markers import Marker
 
-        release = ".".join(map(str, self.version))
-        other = {"python_version": release, "python_full_version": f"{release}.0"}
-        own = self.version == sys.version_info[:2]
+        python = dict.fromkeys(("python_full_version", "implementation_version"), self.release)
+        python["python_version"] = "{}.{}".format(*self.version)
         try:
-            return not package.marker or Marker(package.marker).evaluate({} if own else other)
+            return not package.marker or Marker(package.marker).evaluate(python)
         except ValueError as cause:
             raise toolchain_unavailable(f"the lock's {package.pin}: {cause}") from cause
 
@@ -86,7 +89,10 @@ class Wheelhouse:
         self._store = store
         self.sandbox = sandbox
         self.interpreter = interpreter
-        self.index = Index()
+
+    @cached_property
+    def index(self) -> Index:
+        return Index()
 
     @cached_property
     def uv(self) -> str:
@@ -97,7 +103,7 @@ class Wheelhouse:
     def download(self, package: LockedPackage) -> Entry:
         """Return a folder with the package's one file that suits this machine best."""
         version = self.interpreter.version
-        key = [package.pin, package.hashes, version, platform.machine()]
+        key = [package.pin, package.hashes, version, platform.machine(), platform.libc_ver()]
 
         def fetch(folder: Path) -> None:
             if self._store and (carried := self._carried(self._store, package)):
@@ -116,8 +122,9 @@ class Wheelhouse:
     def _carried(self, store: Store, package: LockedPackage) -> tuple[str, str] | None:
         from packaging import tags, utils
 
-        version = self.interpreter.version
-        runnable = {*tags.cpython_tags(version), *tags.compatible_tags(version)}
+        version = self.interpreter.version[:2]
+        cpython = "cp{}{}".format(*version)
+        runnable = {*tags.cpython_tags(version), *tags.compatible_tags(version, cpython)}
         for blob in package.hashes:
             for _, label in refs.notes_about(store, blob):
                 name = os.path.basename(label)

@@ -28,10 +28,11 @@ from traaviis.objects.documents import (
     Weight,
     convert,
 )
-from traaviis.objects.refusal import UsageFault
+from traaviis.objects.refusal import Refusal, UsageFault
 
 MAX_SOURCE_BYTES = 64 << 20
 
+PythonVersion = Annotated[str, Meta(pattern=r"\A[23]\.(0|[1-9][0-9]?)\Z")]
 _ExitCodes = Annotated[list[Annotated[int, Meta(ge=0, le=255)]], Meta(min_length=1)]
 _Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\S[^\x00]*\Z")]
 
@@ -75,6 +76,7 @@ class AnyTask(Struct, kw_only=True):
 class TaskSource(AnyTask, kw_only=True):
     subject: Argument | Revision
     hidden: Argument | None = None
+    python: PythonVersion | None = None
     requirements: list[str] = []
     protected: list[str] = []
     writable: list[str] | None = None
@@ -119,6 +121,10 @@ class Source:
     tasks: list[TaskSource | WorldTaskSource]
     # Each path is asked for several times, and resolving one costs a call for each of its folders.
     _places: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def lock_file(self) -> Path:
+        return self.file.with_suffix(".lock")
 
     def place(self, path: str) -> Path:
         if path not in self._places:
@@ -232,6 +238,14 @@ def _task(
     for command in merged["test"] if isinstance(merged.get("test"), list) else ():
         _known_keys(command, CommandSource, f"{where}: [[task.test]]")
     _known_keys(merged.get("grader"), Grader, f"{where}: `grader`")
+    try:
+        convert(merged.get("python", "3.14"), PythonVersion, where)
+    except Refusal as refusal:
+        raise UsageFault(
+            "ENV_MALFORMED",
+            f"{where}: `python` is {merged['python']!r}",
+            'give two numbers in quotes, such as python = "3.10"',
+        ) from refusal
     usual = {"grader": 1.0} if "grader" in merged else _USUAL_REWARDS[substrate]
     merged["reward"] = read_reward(merged.get("reward", usual), where)
     task: TaskSource | WorldTaskSource = convert(

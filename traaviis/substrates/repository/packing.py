@@ -2,7 +2,7 @@
 
 import bisect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -19,6 +19,7 @@ from traaviis.substrates.authoring import (
     Source,
     TaskSource,
 )
+from traaviis.substrates.env_lock import EnvLock
 from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.identity import identity_policy
@@ -27,18 +28,18 @@ from traaviis.substrates.repository.setup import installer_needs
 from traaviis.substrates.repository.substrate import toolchain_profile
 from traaviis.substrates.tasks import stated, task_basics, whole_if_possible
 
-type Locker = Callable[[Sequence[str], Sequence[str]], Document]
+type Locker = EnvLock
 
 
 class TaskPacker:
     def __init__(self, source: Source, batch: Batch, lock: Locker) -> None:
-        """`lock` takes requirements and the tools that will use them."""
         self._source = source
         self._batch = batch
         self._lock = lock
         self._snapshots: dict[object, str] = {}
         self._histories: dict[object, freeze.History] = {}
-        self._private = sorted(map(str, (source.file.resolve(), *source.answers(), batch.path)))
+        own = (source.file.resolve(), source.lock_file.resolve())
+        self._private = sorted(map(str, (*own, *source.answers(), batch.path)))
 
     def task(self, task: TaskSource) -> str:
         where = self._source.where(task)
@@ -46,7 +47,7 @@ class TaskPacker:
         tools = read_plan(plan, where).tools if plan else []
         snapshot_id = self._subject(task)
         requirements = [*task.requirements, *installer_needs(self._batch, snapshot_id, task.setup)]
-        lock = self._lock(requirements, tools) if requirements else None
+        python, lock = self._lock.pin(task, requirements, tools)
         writable = None if task.writable is None else sorted(set(task.writable))
         document = {
             **task_basics(task, REPOSITORY, self._batch, writable),
@@ -58,6 +59,7 @@ class TaskPacker:
             "protected": sorted(set(task.protected)) or None,
             "must_cite": sorted({paths.normalize(path, where) for path in task.must_cite}) or None,
             "lock": lock and self._batch.put_json(lock),
+            "python": python,
             "setup": task.setup or None,
             "grader": task.grader and to_builtins(task.grader),
         }
