@@ -1,6 +1,5 @@
 """The package index, as the host's settings name it. Downloading runs none of a package's code."""
 
-import os
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -12,33 +11,20 @@ if TYPE_CHECKING:
     from unearth import Link, Package
     from unearth.evaluator import Evaluator
 
-_PYPI = "https://pypi.org/simple"
-
 
 def toolchain_unavailable(cause: str) -> Refusal:
     return ToolUnavailable(
         "TOOLCHAIN_UNAVAILABLE",
         cause,
-        "check the requirements and the network; UV_DEFAULT_INDEX or PIP_INDEX_URL names an index",
+        "check the requirements and the network; your settings for uv or pip name the indexes",
     )
-
-
-def _setting(*names: str) -> list[str]:
-    return next((os.environ[name] for name in names if os.environ.get(name)), "").split()
 
 
 class Index:
     def __init__(self) -> None:
-        default = _setting("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL") or [_PYPI]
-        extra = _setting("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
-        switched_off = _setting("UV_OFFLINE", "PIP_NO_INDEX") not in ([], ["0"], ["false"])
-        self.urls = [] if switched_off else [*extra, *default[:1]]
-        folders = os.environ.get("UV_FIND_LINKS", "").split(",") + _setting("PIP_FIND_LINKS")
-        self.folders = [
-            place if "://" in place else os.path.abspath(place)
-            for place in folders
-            if "://" in place or os.path.isdir(place)
-        ]
+        from traaviis.sandbox.index_settings import places
+
+        self.urls, self.folders = places()
 
     def uv_options(self) -> list[str]:
         options = [f"--find-links={place}" for place in self.folders]
@@ -76,17 +62,18 @@ class Index:
         with PyPIClient(timeout=120, follow_redirects=True) as session:
             session.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.urls)
             finder = Finder(session, target_python=TargetPython(python))  # type: ignore[arg-type]
-            for url in self.urls:
-                finder.add_index_url(url)
-            for place in self.folders:
-                finder.add_find_links(place)
-            if not self.urls:
-                finder.sources = [each for each in finder.sources if each["type"] != "index"]
             try:
-                matches = finder.find_matches(
-                    requirement, allow_yanked=bool(hashes), hashes=allowed if hashes else None
-                )
-                best: Package | None = next(iter(matches), None)
+                best: Package | None = None
+                # As with uv, an index is asked only if those before it have nothing.
+                for url in self.urls or [""]:
+                    finder.sources = [{"url": url, "type": "index"}] if url else []
+                    for place in self.folders:
+                        finder.add_find_links(place)
+                    matches = finder.find_matches(
+                        requirement, allow_yanked=bool(hashes), hashes=allowed if hashes else None
+                    )
+                    if best := next(iter(matches), None):
+                        break
                 if best is None:
                     raise toolchain_unavailable(f"no index has a file of {requirement} to be used")
                 digest = sha256()

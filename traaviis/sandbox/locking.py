@@ -73,7 +73,7 @@ def resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int = 0) -> li
 
 def _hashes_in(folders: Sequence[str], package: LockedPackage) -> Iterator[str]:
     for folder in folders:
-        for file in Path(folder.removeprefix("file://")).glob(f"*-{package.version}-*.whl"):
+        for file in Path(folder).glob(f"*-{package.version}-*.whl"):
             if canonicalize_name(file.name.partition("-")[0]) == package.name:
                 yield ids.file_id(file)
 
@@ -109,6 +109,7 @@ def _compile(
         "UV_NATIVE_TLS",
         "UV_SYSTEM_CERTS",
         "UV_HTTP_TIMEOUT",
+        "UV_HTTP_RETRIES",
         "UV_EXCLUDE_NEWER",
     )
     environment = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k in kept}
