@@ -32,7 +32,7 @@ from traaviis.objects.trees import Snapshot
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.checkouts import checkout
 with Store() as store:
-    checkout(Cache(), store, sys.argv[1], load(store, sys.argv[1], Snapshot), layered=True)
+    checkout(Cache(), store, sys.argv[1], load(store, sys.argv[1], Snapshot))
 """
 
 

@@ -95,7 +95,7 @@ def second_snapshot(django: Path, first: str) -> None:
             shutil.rmtree("cache", ignore_errors=True)
         with Store() as store:
             began = time.perf_counter()
-            checkout(Cache(), store, snapshot, load(store, snapshot, Snapshot), layered=True)
+            checkout(Cache(), store, snapshot, load(store, snapshot, Snapshot))
             return time.perf_counter() - began
 
     sides = {"first": first, "second": second, "third": third}

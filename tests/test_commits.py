@@ -1,4 +1,4 @@
-"""Many commits of one repository share their files, their snapshots' text and their checkouts."""
+"""Many commits of one repository share their files and their snapshots' text."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import read_tree, sh, write
+from support import sh, write
 from test_store import overwrite
 
 import traaviis
@@ -16,7 +16,6 @@ from traaviis.objects.documents import load
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Snapshot, TreeBuilder
 from traaviis.plumbing.write_environment import write_package
-from traaviis.sandbox import checkouts
 from traaviis.sandbox.cache import Cache
 from traaviis.substrates import packages
 from traaviis.substrates.repository import freeze
@@ -181,23 +180,13 @@ def test_large_subjects_travel_as_one_pack_that_is_checked(bench, store, strange
     assert refusal() == "BUNDLE_MEMBER_EXTRA"
 
 
-def test_commits_run_at_once_share_one_checkout_and_see_only_their_own_objects(bench):
+def test_commits_run_at_once_see_only_their_own_objects(bench):
     lab_of_commits(bench, 4)
     bench.env["TRVS_CACHE_DIR"] = str(bench / "cache")
     look = "git fsck --unreachable 2>&1; git cat-file --batch-all-objects --batch | grep -a version"
     entries = bench.packed().evaluate("-j", "4", *sh(look))["episodes"]
     for entry in entries:
         assert bench.printed(bench.object(entry["episode_id"])) == f"version {entry['name'][1]}\n"
-    offered = bench.run("doctor", "--json").json["sandbox"]["workspaces"] == "overlay"
-    assert len(list((bench / "cache").rglob("many/599"))) == (1 if offered else 4)
-
-
-def test_a_layer_holds_only_the_git_objects_that_are_new(store, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRVS_CACHE_DIR", str(tmp_path / "cache"))
-    for version in (b"first", b"second"):
-        tree = snapshot(store, {"a": version}, 300)
-        made = checkouts.checkout(Cache(), store, tree, load(store, tree, Snapshot), layered=True)
-    assert len(read_tree(made.layers[-1] / ".git/objects")) == len(["blob", "tree", "commit"])
 
 
 def test_room_is_made_before_an_entry_is_built(tmp_path, monkeypatch):

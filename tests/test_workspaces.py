@@ -143,32 +143,6 @@ def test_an_ordinary_user_gets_the_same_episode_as_root(bench, ordinary_user, ki
     assert theirs["reward"] == 1
 
 
-def test_a_near_tree_is_a_layer_that_looks_the_same_and_hides_its_base(bench):
-    look = sh(
-        "git status --porcelain; git fsck --unreachable 2>&1; git rev-parse HEAD;"
-        "git cat-file --batch-all-objects --batch | grep -c LATER; find . -name .git -prune -o -printf '%p %y %m %l\n' | sort; cat e"
-    )
-    many = {f"many/{number}": str(number) for number in range(300)}
-    bench.env["TRVS_CACHE_DIR"] = str(bench / "cache")
-    bench.shell_lab(files=many | FILES | {"e": "LATER", "gone/x": "LATER too"}).packed().episode(
-        "true"
-    )
-    subprocess.run(
-        "rm -r gone a/b f many/7; echo > f; mkdir many/7; echo > many/7/x; ln -s e l; chmod +x a/d; printf FIRST > e",
-        shell=True,
-        cwd=bench / "lab/repo",
-        check=True,
-    )
-    layered = bench.packed().run("eval-one", "lab", *look).json
-    offered = bench.run("doctor", "--json").json["sandbox"]["workspaces"] == "overlay"
-    assert len(list((bench / "cache").rglob("many/299"))) == (1 if offered else 2)
-    assert "\n0\n. d" in bench.printed(layered)
-    whole = bench.run("eval-one", "lab", *look, env={"TRVS_CACHE_DIR": str(bench / "other")}).json
-    assert bench.printed(layered) == bench.printed(whole)
-    assert bench.episode(ANSWER)["reward"] == 1
-    assert len(list((bench / "cache").rglob("many/299"))) == (1 if offered else 2)
-
-
 @pytest.mark.parametrize("rename", ["git mv a z", 'python3 -c \'import os; os.rename("a", "z")\''])
 def test_agents_and_tests_can_rename_the_subjects_own_folders(bench, rename):
     text = (bench.shell_lab(files=FILES) / "lab/env.toml").read_text()

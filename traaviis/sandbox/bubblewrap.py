@@ -1,24 +1,29 @@
 """One launch under bubblewrap."""
 
 import contextlib
+import dataclasses
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Iterable, Sequence
 
 from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.sandbox import system
 from traaviis.sandbox.cache import Cache
+from traaviis.sandbox.disturbance import disturbed, wait_for
 from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Limits, Mount, Outcome
 from traaviis.sandbox.reaper import MARK
-from traaviis.sandbox.supervise import Child, Supervisor, memory_file
+from traaviis.sandbox.supervise import PATIENCE_SECONDS, Child, Supervisor, memory_file
 from traaviis.sandbox.watchdog import Watchdog
+from traaviis.sandbox.workspace import Copy
 
 # Bubblewrap takes 9,000 words at most.
 _MAX_WORDS = 8900
+
+_OWN_MOUNTS = ("/etc/", "/proc/", "/dev/", "/run/trvs/")
 
 _ISOLATION = (
     "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
@@ -42,7 +47,12 @@ class Bubblewrap:
         if program is None:
             raise unavailable("bubblewrap (`bwrap`) is not on PATH")
         self.program = program
-        usage = subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+        try:
+            usage = subprocess.run(
+                [program, "--help"], capture_output=True, timeout=PATIENCE_SECONDS, check=False
+            ).stdout
+        except subprocess.TimeoutExpired as cause:
+            raise unavailable(f"{program} does not answer") from cause
         self._options = set(usage.decode(errors="replace").split())
         self._etc = system.etc(cache)
         self._cache = cache
@@ -52,11 +62,32 @@ class Bubblewrap:
     def offers(self, option: str) -> bool:
         return option in self._options
 
+    def etc(self) -> Mount:
+        if not self._etc.is_present():
+            self._etc = system.etc(self._cache)
+        return Mount(str(self._etc.path), "/etc")
+
     def run(
         self, launch: Launch, masks: Iterable[Mount], limits: Limits, supervisor: Supervisor
     ) -> Outcome:
         """Run to the end. When this returns, no process of the sandbox is left."""
-        words = self._words(launch, masks, limits)
+        copy = launch.workspace
+        covered = system.is_visible(f"{launch.workdir}/") or launch.workdir.startswith(_OWN_MOUNTS)
+        if launch.tmp_in_workspace and isinstance(copy, Copy) and not covered:
+            with copy.as_root(launch.workdir) as root:
+                return self._run(launch, masks, limits, supervisor, root)
+        return self._run(launch, masks, limits, supervisor, [])
+
+    def _run(
+        self,
+        launch: Launch,
+        masks: Iterable[Mount],
+        limits: Limits,
+        supervisor: Supervisor,
+        root: list[str],
+    ) -> Outcome:
+        """`root` mounts a `/` that holds the workspace. Without it, `/` is in memory."""
+        words = self._words(launch, masks, limits, root)
         if len(words) + len(launch.argv) > _MAX_WORDS:
             raise LaunchFailed.of(launch.argv[0], "it has too many arguments, variables and mounts")
         with contextlib.ExitStack() as stack:
@@ -80,13 +111,17 @@ class Bubblewrap:
                 for descriptor in lent:
                     os.close(descriptor)
 
+            poller = select.poll()
+            poller.register(status, select.POLLIN)
+            if not poller.poll(1000 * PATIENCE_SECONDS):
+                raise disturbed(f"bubblewrap did not start in {PATIENCE_SECONDS} seconds")
             init = json.loads(reports.readline() or "{}").get("child-pid")
             if init is None:
                 child.end()
                 raise LaunchFailed.of(launch.argv[0], child.outcome("exited", None).last_words())
             try:
                 spare = launch.workspace.spare if launch.workspace else 0
-                watchdog = Watchdog(init, limits, launch.writable_folders(), spare)
+                watchdog = Watchdog(init, limits, launch.writable_folders(), spare, not root)
                 launch.on_ready()
                 os.write(gate, b"go")
                 termination = child.attend(watchdog.patrol)
@@ -95,21 +130,27 @@ class Bubblewrap:
                 child.end()
                 supervisor.reaper.bury(init)
             # Bubblewrap reports an exit code only if the program itself was started.
+            os.set_blocking(status, False)
             exit_code = json.loads(reports.readline() or "{}").get("exit-code")
             outcome = child.outcome(termination, exit_code)
         if termination == "exited" and exit_code is None:
             raise LaunchFailed.of(launch.argv[0], outcome.last_words())
-        return outcome
+        if termination == "disk_limit":
+            return outcome
+        watchdog.look_at_disks()
+        return dataclasses.replace(outcome, disturbed=watchdog.full or outcome.disturbed)
 
-    def _words(self, launch: Launch, masks: Iterable[Mount], limits: Limits) -> list[str]:
-        if not self._etc.is_present():
-            self._etc = system.etc(self._cache)
+    def _words(
+        self, launch: Launch, masks: Iterable[Mount], limits: Limits, root: list[str]
+    ) -> list[str]:
         words = [*_ISOLATION]
         if not launch.network:
             words.append("--unshare-net")
         if self.offers("--disable-userns"):
             words.append("--disable-userns")
-        if self.offers("--size"):
+        if root:
+            words += root
+        elif self.offers("--size"):
             words += ["--size", str(limits.disk), "--tmpfs", "/"]
         words += [*self._system_words, "--ro-bind", str(self._etc.path), "/etc"]
         words += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", HOME]
@@ -117,7 +158,7 @@ class Bubblewrap:
         if os.geteuid() == 0:
             # Even with no capability, the host's root may write the kernel's settings there.
             words += ["--remount-ro", "/proc"]
-        if launch.workspace:
+        if launch.workspace and not root:
             words += launch.workspace.mount_options(launch.workdir)
         if launch.workdir != WORKSPACE:
             words += ["--symlink", launch.workdir, WORKSPACE]
@@ -159,8 +200,7 @@ def _empty(init: int) -> None:
     """Kill a sandbox's first process, which takes all others with it, and wait for that."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(init, signal.SIGKILL)
-    while not _is_alone(init):
-        time.sleep(0.0005)
+    wait_for(lambda: _is_alone(init), PATIENCE_SECONDS, "a sandbox's processes to die")
 
 
 def _is_alone(init: int) -> bool:

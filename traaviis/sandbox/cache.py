@@ -2,13 +2,17 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
-import stat
+import re
 import tempfile
+import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from blake3 import blake3
 
@@ -16,54 +20,88 @@ from traaviis.objects import files
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import MachineFault
 from traaviis.objects.scratch import Scratch
+from traaviis.sandbox.disturbance import (
+    CONTENT,
+    DELETED,
+    Guarded,
+    blaming,
+    disturbed,
+    full_disk,
+    wait_for,
+)
+from traaviis.sandbox.modes import fix_modes
 from traaviis.sandbox.sizes import footprint, parse_size
 
 # Raise this when what an entry holds changes. Older entries are then unused, and get trimmed.
-_LAYOUT = 2
+_LAYOUT = 3
+
+# Longer than any build may take.
+_MAX_WAIT_SECONDS = 4 * 3600
 
 
-class Entry:
+class _Survey(NamedTuple):
+    size: int
+    seal: str
+    folders: list[tuple[str, int, int]]
+
+
+class Entry(Guarded):
     """A cached folder. It is not trimmed for as long as this object lives."""
 
-    def __init__(self, folder: Path, lock: int, size: int) -> None:
-        self.path = folder / "content"
-        self.size = size
-        self._seal = str(folder / "seal")
+    def __init__(self, folder: Path, lock: int, survey: _Survey) -> None:
+        super().__init__(folder, survey.folders)
+        self.size, self.seal = survey.size, survey.seal
         weakref.finalize(self, os.close, lock)
-
-    def is_present(self) -> bool:
-        return os.path.exists(self._seal)
 
 
 class Cache:
+    """Whatever fails because the cache is deleted or its disk is full raises `Disturbed`."""
+
     def __init__(self) -> None:
         self.root = _locate()
         self.limit = parse_size(os.environ.get("TRVS_CACHE_LIMIT", "10G"), "TRVS_CACHE_LIMIT")
-        self._in_use: weakref.WeakValueDictionary[Path, Entry] = weakref.WeakValueDictionary()
+        self._in_use: weakref.WeakValueDictionary[str, Guarded] = weakref.WeakValueDictionary()
+        self._thread = threading.local()
 
     def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
         """Return the folder for `key`, calling `build` to fill one unless a sound one exists."""
         folder = self._folder(kind, key)
         lock = self._lock(folder.name, fcntl.LOCK_SH)
         try:
-            size = _sound_size(folder)
-            if size is None:
-                size = self._build(folder, build)
+            survey = _if_sound(folder) or self._build(folder, build)
+            with blaming():
+                entry = Entry(folder, lock, survey)
         except BaseException:
             os.close(lock)
             raise
-        return Entry(folder, lock, size)
-
-    def shared(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
-        """Like `entry`, but one that is still in use is not checked again: that walks all of it."""
-        folder = self._folder(kind, key)
-        entry = self._in_use.get(folder)
-        if entry is not None:
-            with contextlib.suppress(FileNotFoundError):
-                os.utime(folder / "seal")
-                return entry
-        entry = self._in_use[folder] = self.entry(kind, key, build)
+        # One object for a folder, or a launch could not tell which of them to ask.
+        held = self._in_use.get(str(entry.path))
+        if isinstance(held, Entry) and held.seal == entry.seal and held.is_present():
+            return held
+        self._in_use[str(entry.path)] = entry
         return entry
+
+    @property
+    def is_building(self) -> bool:
+        """Say whether this thread is inside a `build`, whose result will be kept."""
+        return getattr(self._thread, "builds", 0) > 0
+
+    def guarding(self, path: str) -> Guarded | None:
+        """Return the entry or the scratch folder in use that holds a path."""
+        ends = re.finditer(f"/{CONTENT}(?=/|$)", path)
+        return next(filter(None, (self._in_use.get(path[: end.end()]) for end in ends)), None)
+
+    @contextlib.contextmanager
+    def scratch(self, parent: Path | None = None) -> Iterator[Guarded]:
+        """Lend a private folder, by default in the cache."""
+        with contextlib.ExitStack() as stack:
+            with blaming():
+                scratch = Scratch(parent or self._own_folder("scratch"))
+                stack.callback(_close, scratch)
+                (scratch.path / "guarded").mkdir()
+                guarded = Guarded.make(scratch.path / "guarded")
+            self._in_use[str(guarded.path)] = guarded
+            yield guarded
 
     def make_room(self, place: Path, size: int) -> None:
         """Trim ahead for a place in a scratch folder, such as the one that a `build` is filling.
@@ -71,7 +109,8 @@ class Cache:
         The size counts against the limit until that folder goes or claims another.
         """
         scratches = (self.root / "scratch").resolve()
-        (scratches / place.relative_to(scratches).parts[0] / "claim").write_text(str(size))
+        with blaming():
+            (scratches / place.relative_to(scratches).parts[0] / "claim").write_text(str(size))
         self.trim(self.limit)
 
     def fact(self, kind: str, key: object, find: Callable[[], Document]) -> Document:
@@ -81,14 +120,15 @@ class Cache:
             (folder / "fact.json").write_text(json.dumps(find()))
 
         entry = self.entry(kind, key, write)
-        fact: Document = json.loads((entry.path / "fact.json").read_bytes())
+        with blaming():
+            fact: Document = json.loads((entry.path / "fact.json").read_bytes())
         return fact
 
     def recall(self, kind: str, key: object) -> bytes | None:
         """Return the bytes that were last remembered under a key, if they are whole."""
         folder = self._folder(kind, key)
         with contextlib.suppress(OSError, ValueError):
-            [file] = (folder / "content").iterdir()
+            [file] = (folder / CONTENT).iterdir()
             os.utime(folder / "seal")
             data = file.read_bytes()
             return data if file.name == blake3(data).hexdigest() else None
@@ -112,12 +152,6 @@ class Cache:
     def has(self, kind: str, key: object) -> bool:
         return (self._folder(kind, key) / "seal").exists()
 
-    def peek(self, kind: str, name: str) -> Iterator[bytes]:
-        """Yield one file of each entry of a kind. They are not checked, so they are only hints."""
-        for file in (self.root / "entries").glob(f"{kind}-*/content/{name}"):
-            with contextlib.suppress(OSError):
-                yield file.read_bytes()
-
     def unsealed(self, name: str) -> Path:
         """Return a folder that processes share and add to, held for as long as this one lives.
 
@@ -135,16 +169,14 @@ class Cache:
         self._lock(name, fcntl.LOCK_SH)
         return folder
 
-    def scratch(self) -> Scratch:
-        (self.root / "scratch").mkdir(parents=True, exist_ok=True)
-        return Scratch(self.root / "scratch")
-
     def trim(self, limit: int, unused_since: float = 0) -> int:
         """Drop the least recently used entries that are not in use. Return the bytes freed."""
         # One at a time, or room that is still being freed would pass for free.
-        with self.turn("trim"):
+        with self.turn("trim"), blaming():
             # Claims are read first, so an entry that is finished meanwhile is not missed.
-            return self._trim(limit - sum(self._claims()), unused_since)
+            freed = self._trim(limit - sum(self._claims()), unused_since)
+            self._drop_stale_locks()
+            return freed
 
     @contextlib.contextmanager
     def turn(self, name: str) -> Iterator[None]:
@@ -182,34 +214,81 @@ class Cache:
                     os.close(lock)
         return freed
 
+    def _drop_stale_locks(self) -> None:
+        entries = {folder.name for folder in (self.root / "entries").glob("*")}
+        for file in (self.root / "locks").glob("*"):
+            if file.name not in entries:
+                with contextlib.suppress(BlockingIOError):
+                    lock = self._lock(file.name, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    try:
+                        file.unlink(missing_ok=True)
+                    finally:
+                        os.close(lock)
+
     def _folder(self, kind: str, key: object) -> Path:
         return self.root / "entries" / f"{kind}-{_digest(key)}"
 
-    def _build(self, folder: Path, build: Callable[[Path], None]) -> int:
+    def _own_folder(self, name: str) -> Path:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.root / name).mkdir(exist_ok=True)
+        return self.root / name
+
+    def _build(self, folder: Path, build: Callable[[Path], None]) -> _Survey:
         with self.turn(f"{folder.name}.build"):
-            if (size := _sound_size(folder)) is not None:
-                return size
-            with self.scratch() as scratch:
-                fresh = scratch.path / "entry"
-                (fresh / "content").mkdir(parents=True)
-                build(fresh / "content")
-                size, state = _survey(fresh / "content")
-                (fresh / "seal").write_text(f"{size} {state}")
-                files.remove(folder)
-                folder.parent.mkdir(exist_ok=True)
-                fresh.rename(folder)
+            if survey := _if_sound(folder):
+                return survey
+            with self.scratch() as fresh:
+                self._thread.builds = getattr(self._thread, "builds", 0) + 1
+                try:
+                    with blaming(lambda: self._trouble(fresh)):
+                        build(fresh.path)
+                finally:
+                    self._thread.builds -= 1
+                with blaming():
+                    fix_modes(fresh.path)
+                    survey = _survey(fresh.path.parent, folder)
+                    # Checked after the survey, so that no half-deleted tree is sealed.
+                    if cause := self._trouble(fresh):
+                        raise disturbed(cause)
+                    fresh.path.with_name("seal").write_text(survey.seal)
+                    files.remove(folder)
+                    self._own_folder("entries")
+                    fresh.path.parent.rename(folder)
         self.trim(self.limit)
-        return size
+        return survey
+
+    def _trouble(self, fresh: Guarded) -> str | None:
+        return full_disk([self.root]) if fresh.is_present() else DELETED
 
     def _lock(self, name: str, mode: int) -> int:
-        (self.root / "locks").mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.root / "locks" / name, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, mode)
-        except BaseException:
-            os.close(descriptor)
+        while True:
+            with blaming(), contextlib.ExitStack() as stack:
+                file = self._own_folder("locks") / name
+                descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
+                stack.callback(os.close, descriptor)
+                taken = functools.partial(_try_lock, descriptor, mode)
+                wait_for(taken, _MAX_WAIT_SECONDS, f"another command to let go of {file}")
+                # A lock file is only dropped by its holder, and then locks nothing.
+                with contextlib.suppress(FileNotFoundError):
+                    if os.path.samestat(os.fstat(descriptor), file.stat()):
+                        stack.pop_all()
+                        return descriptor
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        if mode & fcntl.LOCK_NB:
             raise
-        return descriptor
+        return False
+    return True
+
+
+def _close(scratch: Scratch) -> None:
+    # What is left is swept by a later command.
+    with contextlib.suppress(OSError):
+        scratch.close()
 
 
 def _locate() -> Path:
@@ -233,26 +312,28 @@ def _digest(key: object) -> str:
     return blake3(json.dumps([_LAYOUT, key], sort_keys=True).encode()).hexdigest(16)
 
 
-def _sound_size(folder: Path) -> int | None:
+def _if_sound(folder: Path) -> _Survey | None:
     try:
         sealed = (folder / "seal").read_text()
-        size, state = _survey(folder / "content")
+        survey = _survey(folder, folder)
         os.utime(folder / "seal")
     except OSError, ValueError:
         return None
-    return size if sealed == f"{size} {state}" else None
+    return survey if sealed == survey.seal else None
 
 
-def _survey(root: Path) -> tuple[int, str]:
-    """Return a tree's size and a digest of its state. No edit leaves a file's ctime alone."""
-    size, lines = 0, []
+def _survey(root: Path, home: Path) -> _Survey:
+    """Describe the entry at `root`, which will lie at `home`. No edit leaves a ctime alone."""
+    size, lines, mtimes, counts = 0, [], {}, Counter[str]()
     for path, entry in files.walk(root):
-        status = entry.stat(follow_symlinks=False)
-        # A layer's whiteouts are names alone.
-        size += 0 if stat.S_ISCHR(status.st_mode) else footprint(status.st_size)
-        # Git moves the times of the objects that it borrows, and checks their hashes itself.
-        if "history/.git/objects/" in path:
-            lines.append(f"{path}\0{status.st_size}")
+        if path == "seal":
             continue
+        status = entry.stat(follow_symlinks=False)
+        size += footprint(status.st_size) if "/" in path else 0
+        counts[path.rpartition("/")[0]] += 1
+        if entry.is_dir(follow_symlinks=False):
+            mtimes[path] = status.st_mtime_ns
         lines.append(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-    return size, blake3(os.fsencode("\0".join(sorted(lines)))).hexdigest()
+    state = blake3(os.fsencode("\0".join(sorted(lines)))).hexdigest()
+    folders = [(f"{home}/{path}", mtime, counts[path]) for path, mtime in mtimes.items()]
+    return _Survey(size, f"{size} {state}", folders)

@@ -1,11 +1,16 @@
 """Running git on the host, over trees and history but never a subject's hooks or filters."""
 
 import os
+import re
 import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
 
 from traaviis.objects.refusal import MachineFault, UsageFault
+from traaviis.sandbox.disturbance import FULL, disturbed
+
+_MAX_SECONDS = 4 * 3600
+_NO_ROOM = re.compile("No space left on device|Out of diskspace|Disk quota exceeded")
 
 
 def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -32,14 +37,19 @@ def git(
             input=stdin,
             capture_output=True,
             env=git_environment(environment),
+            timeout=_MAX_SECONDS,
             check=False,
         )
+    except subprocess.TimeoutExpired as cause:
+        raise disturbed(f"git in {folder} did not finish in {_MAX_SECONDS} seconds") from cause
     except FileNotFoundError as cause:
         raise MachineFault(
             "GIT_MISSING", "git is not on PATH", "install git with the system's package manager"
         ) from cause
+    said = " ".join(done.stderr.decode(errors="replace").split())
+    if done.returncode and _NO_ROOM.search(said):
+        raise disturbed(f"{FULL}: git in {folder}: {said}")
     if done.returncode not in allowed:
-        said = " ".join(done.stderr.decode(errors="replace").split())
         raise UsageFault(
             "GIT_FAILED", f"git in {folder}: {said}", "check the repository and revision"
         )

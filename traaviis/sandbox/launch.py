@@ -70,12 +70,14 @@ class Launch:
     workdir: str = WORKSPACE
     # Empty private folders to make.
     folders: Sequence[str] = ()
+    # With a copy, put /tmp and the home folder on its mount, so that files can be renamed into it.
+    tmp_in_workspace: bool = False
     # Called once the sandbox stands. The program starts, and so does its clock, when it returns.
     on_ready: Callable[[], None] = lambda: None
 
     def writable_folders(self) -> list[str]:
         folders = [mount.source for mount in self.mounts if mount.writable]
-        return [*folders, str(self.workspace.root)] if self.workspace else folders
+        return [*folders, str(self.workspace.folder)] if self.workspace else folders
 
 
 @dataclass(frozen=True)

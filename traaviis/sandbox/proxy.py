@@ -73,7 +73,7 @@ def proxied(launch: Launch) -> Iterator[Launch]:
         )
     finally:
         theirs.close()
-        gateway.join()
+        gateway.join(30)
         ours.close()
     if gateway.failure:
         raise LaunchFailed.of(launch.argv[0], gateway.failure)
@@ -135,6 +135,7 @@ class _ProxyRequest(http.server.BaseHTTPRequestHandler):
 
     server: _Gateway  # type: ignore[assignment]
     rbufsize = 0
+    timeout = 600
 
     def forward(self) -> None:
         tunnel = self.command == "CONNECT"

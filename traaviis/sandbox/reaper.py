@@ -5,6 +5,9 @@ import os
 import subprocess
 import threading
 
+from traaviis.objects.refusal import Disturbed
+from traaviis.sandbox.disturbance import wait_for
+
 MARK = "TRVS_LAUNCHED_BY"
 
 # It gets the mark, and later a second line only if we close in good order.
@@ -18,6 +21,7 @@ done
 """
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MAX_WAIT_SECONDS = 30
 
 _adopting = threading.Event()
 
@@ -62,16 +66,21 @@ class Reaper:
         """Reap a killed process whose parent is gone, without waiting for it now."""
         if _adopting.is_set():
             with self._guard:
-                waiting = (*self._orphans, orphan)
-                self._orphans = [pid for pid in waiting if not _reaped(pid, os.WNOHANG)]
+                self._orphans.append(orphan)
+            self._all_reaped()
 
     def close(self) -> None:
-        for pid in self._orphans:
-            _reaped(pid, 0)
-        self._shell.communicate(b"\n")
+        with contextlib.suppress(Disturbed, subprocess.TimeoutExpired):
+            self._shell.communicate(b"\n", _MAX_WAIT_SECONDS)
+            wait_for(self._all_reaped, _MAX_WAIT_SECONDS, "the last sandboxes to end")
+
+    def _all_reaped(self) -> bool:
+        with self._guard:
+            self._orphans = [pid for pid in self._orphans if not _reaped(pid)]
+            return not self._orphans
 
 
-def _reaped(pid: int, flags: int) -> bool:
+def _reaped(pid: int) -> bool:
     with contextlib.suppress(ChildProcessError):
-        return os.waitpid(pid, flags)[0] == pid
+        return os.waitpid(pid, os.WNOHANG)[0] == pid
     return True

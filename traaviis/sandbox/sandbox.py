@@ -9,12 +9,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
-from traaviis.objects import files
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
+from traaviis.objects.once import Once
+from traaviis.objects.refusal import Disturbed, MachineFault, Refusal, UsageFault
 from traaviis.objects.scratch import Scratch
-from traaviis.sandbox import bubblewrap, unconfined
+from traaviis.sandbox import bubblewrap, surroundings, unconfined
 from traaviis.sandbox.cache import Cache
+from traaviis.sandbox.disturbance import (
+    DELETED,
+    STOPPED,
+    Clock,
+    Guarded,
+    blaming,
+    disturbed,
+    full_disk,
+)
 from traaviis.sandbox.launch import (
     HOME,
     SYSTEM_PATH,
@@ -25,9 +34,10 @@ from traaviis.sandbox.launch import (
     Mount,
     Outcome,
 )
+from traaviis.sandbox.modes import fix_modes
 from traaviis.sandbox.reaper import Reaper
 from traaviis.sandbox.supervise import Supervisor
-from traaviis.sandbox.workspace import Checkout, Copy, Overlay, Workspace
+from traaviis.sandbox.workspace import Checkout, Copy, Overlay, Workspace, discard
 
 BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": HOME, "LANG": "C.UTF-8", "TZ": "UTC"}
 
@@ -37,7 +47,11 @@ _IDLE_COPIES = 16
 
 
 class Sandbox:
-    """Refuses at once where no sandbox can be had. Threads may share it."""
+    """Refuses at once where no sandbox can be had. Threads may share it.
+
+    A call that fails because the cache was deleted or a disk is full raises `Disturbed`. The next
+    call makes again what was lost.
+    """
 
     def __init__(self, confinement: Confinement, jobs: int = 1) -> None:
         self.confinement = confinement
@@ -48,20 +62,31 @@ class Sandbox:
         self._copied_bytes = 0
         self._hidden: set[str] = set()
         self._masks: dict[Mount, list[Mount]] = {}
-        self._cancelled = False
-        with contextlib.ExitStack() as stack:
+        self._cancellers = 0
+        self._unused_folders: set[str] = set()
+        # By the folder that holds each. None stands for the cache.
+        self._scratches: Once[Guarded] = Once()
+        self._quick: Path | None = None
+        surroundings.hear_children()
+        self._cleanup = stack = contextlib.ExitStack()
+        try:
             cancel = os.eventfd(0)
             stack.callback(os.close, cancel)
-            self._supervisor = Supervisor(cancel, stack.enter_context(contextlib.closing(Reaper())))
-            self._on_disk = self._quick = stack.enter_context(self.cache.scratch()).path
-            self.bubblewrap = (
-                None if confinement.trusted_local else bubblewrap.Bubblewrap(self.cache)
-            )
-            self.overlays = self._choose_overlays(stack, jobs)
+            reaper = stack.enter_context(contextlib.closing(Reaper()))
+            clock = stack.enter_context(contextlib.closing(Clock()))
+            self._supervisor = Supervisor(cancel, reaper, clock)
+            self._new_name(None)  # An unusable cache is refused before any work.
+            self.bubblewrap = None
+            if not confinement.trusted_local:
+                surroundings.prepare(confinement.limits)
+                self.bubblewrap = bubblewrap.Bubblewrap(self.cache)
+            self.overlays = self._choose_overlays(jobs)
             if self.bubblewrap and not self.overlays:
                 self.require_working()
-            self.hide([self.cache.root, self._quick])
-            self._cleanup = stack.pop_all()
+            self.hide([self.cache.root])
+        except BaseException:
+            stack.close()
+            raise
 
     def facts(self) -> Document:
         """Describe the confinement for a receipt."""
@@ -81,58 +106,90 @@ class Sandbox:
             return sorted(self._hidden)
 
     def run(self, launch: Launch) -> Outcome:
+        """Raise `Disturbed` rather than start a program that lacks its files or room to write."""
         self.require_uncancelled()
-        launch = dataclasses.replace(launch, environment={**BASE_ENVIRONMENT, **launch.environment})
-        if self.bubblewrap is None:
-            with self.folder() as home:
-                return unconfined.run(launch, home, self._supervisor)
-        with contextlib.ExitStack() as stack:
-            if launch.allowed_hosts and not launch.network:
-                from traaviis.sandbox.proxy import proxied
+        mounts = [*launch.mounts, *([self.bubblewrap.etc()] if self.bubblewrap else [])]
+        guards = {m.source: self.cache.guarding(m.source) for m in mounts if not m.link}
+        cached = f"{self.cache.root}/"
+        ours = [place for place, guard in guards.items() if guard or place.startswith(cached)]
+        distinct = set(filter(None, guards.values()))
 
-                launch = stack.enter_context(proxied(launch))
-            mounts = (*self.bubblewrap.system_mounts, *launch.mounts)
-            masks = dict.fromkeys(mask for mount in mounts for mask in self._masks_in(mount))
-            limits = launch.limits or self.confinement.limits
-            return self.bubblewrap.run(launch, masks, limits, self._supervisor)
+        def has_lost_files() -> bool:
+            whole = all(map(os.path.exists, ours)) and all(each.is_present() for each in distinct)
+            return not whole or bool(launch.workspace and not launch.workspace.is_sound())
+
+        def trouble() -> str | None:
+            return DELETED if has_lost_files() else full_disk(launch.writable_folders())
+
+        def on_ready() -> None:
+            # The wait for a turn may be long, and an agent is paid for from here on.
+            launch.on_ready()
+            if cause := full_disk(launch.writable_folders()):
+                raise disturbed(cause)
+            if not all(each.is_present() for each in (*distinct, *checkout)):
+                raise disturbed(DELETED)
+
+        checkout = [launch.workspace.checkout] if launch.workspace else []
+        environment = {**BASE_ENVIRONMENT, **launch.environment}
+        with blaming(trouble):
+            for folder in self._unused_folders.intersection(guards):
+                self._unused_folders.discard(folder)
+                fix_modes(folder)
+            outcome = self._start(
+                dataclasses.replace(launch, environment=environment, on_ready=on_ready)
+            )
+        cause = DELETED if has_lost_files() else outcome.disturbed
+        # What a build leaves is kept, so it must not be what the machine made of it.
+        if cause and self.cache.is_building and (cause != STOPPED or outcome.exit_code != 0):
+            raise disturbed(cause)
+        return dataclasses.replace(outcome, disturbed=cause)
 
     @contextlib.contextmanager
     def folder(self, *, on_disk: bool = False) -> Iterator[Path]:
-        """Lend an empty private folder."""
-        folder = self._new_name(self._on_disk if on_disk else self._quick)
-        folder.mkdir()
+        """Lend an empty private folder. Its first launch gives what it holds fixed modes."""
+        scratch, folder = self._new_name(None if on_disk else self._quick)
+
+        def trouble() -> str | None:
+            return full_disk([folder]) if scratch.is_present() and folder.is_dir() else DELETED
+
+        with blaming():
+            folder.mkdir()
+        self._unused_folders.add(str(folder))
         try:
-            yield folder
+            with blaming(trouble):
+                yield folder
         finally:
-            files.remove(folder)
+            self._unused_folders.discard(str(folder))
+            discard(folder)
 
     def lasting_folder(self) -> Path:
         """Return a private folder that lasts as long as the sandbox, and that mounts may show."""
         return self._cleanup.enter_context(Scratch(sweeping=False)).path
 
     @contextlib.contextmanager
-    def workspace(self, checkout: Checkout, *, as_copy: bool = False) -> Iterator[Workspace]:
-        """Lend a workspace that holds exactly the checkout."""
+    def workspace(
+        self, checkout: Checkout, *, as_copy: bool = False, for_tests: bool = False
+    ) -> Iterator[Workspace]:
+        """Lend a workspace that holds exactly the checkout.
+
+        An agent must ask with neither option. They allow a copy that was used before, whose times
+        and inode numbers tell which files a solution or another agent changed.
+        """
+        workspace: Workspace
         if self.overlays and not as_copy:
-            overlay = Overlay(checkout, self._new_name(self._quick))
-            try:
-                yield overlay
-            finally:
-                overlay.discard()
-            return
-        copy = self._idle_copy(checkout) or self._new_copy(checkout)
+            workspace = Overlay(checkout, *self._new_name(self._quick))
+        else:
+            workspace = self._copy(checkout, may_be_used=as_copy or for_tests)
         try:
-            yield copy
+            workspace.prepare()
+        except BaseException:
+            self._discard(workspace)
+            raise
+        try:
+            with blaming(workspace.trouble):
+                yield workspace
         finally:
-            with self._guard:
-                self._idle_copies.append(copy)
-                surplus = []
-                while len(self._idle_copies) > _IDLE_COPIES or self._idles_too_much(checkout):
-                    surplus.append(self._idle_copies.pop(0))
-            for idle in surplus:
-                files.remove(idle.root)
-                with self._guard:
-                    self._copied_bytes -= idle.spare
+            self._put_away(workspace)
 
     def was_tripped_by_overlay(self, printed: bytes) -> bool:
         """Say whether a program complains of the one thing that only a copy can do.
@@ -154,17 +211,22 @@ class Sandbox:
             )
 
     def require_uncancelled(self) -> None:
-        if self._cancelled:
+        if self._cancellers:
             raise Cancelled
 
     @contextlib.contextmanager
     def cancelling(self) -> Iterator[None]:
         """Kill every launch until the block ends. Each raises Cancelled."""
-        self._cancelled = True
-        os.eventfd_write(self._supervisor.cancel, 1)
-        yield
-        os.eventfd_read(self._supervisor.cancel)
-        self._cancelled = False
+        with self._guard:
+            self._cancellers += 1
+            os.eventfd_write(self._supervisor.cancel, 1)
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._cancellers -= 1
+                if not self._cancellers:
+                    os.eventfd_read(self._supervisor.cancel)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -175,28 +237,69 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _new_name(self, parent: Path) -> Path:
-        return parent / str(next(self._names))
+    def _start(self, launch: Launch) -> Outcome:
+        if self.bubblewrap is None:
+            with self.folder(on_disk=True) as home:
+                outcome = unconfined.run(launch, home, self._supervisor)
+                full = full_disk(launch.writable_folders())
+            return dataclasses.replace(outcome, disturbed=full or outcome.disturbed)
+        with contextlib.ExitStack() as stack:
+            if launch.allowed_hosts and not launch.network:
+                from traaviis.sandbox.proxy import proxied
 
-    def _new_copy(self, checkout: Checkout) -> Copy:
+                launch = stack.enter_context(proxied(launch))
+            mounts = (*self.bubblewrap.system_mounts, *launch.mounts)
+            masks = dict.fromkeys(mask for mount in mounts for mask in self._masks_in(mount))
+            limits = launch.limits or self.confinement.limits
+            return self.bubblewrap.run(launch, masks, limits, self._supervisor)
+
+    def _new_name(self, parent: Path | None) -> tuple[Guarded, Path]:
+        def make() -> Guarded:
+            scratch = self._cleanup.enter_context(self.cache.scratch(parent))
+            if parent:
+                self.hide([scratch.path])
+            return scratch
+
+        scratch = self._scratches.get(parent, make, Guarded.is_present)
+        return scratch, scratch.path / str(next(self._names))
+
+    def _copy(self, checkout: Checkout, *, may_be_used: bool) -> Copy:
         with self._guard:
-            self._copied_bytes += sum(entry.size for entry in checkout.entries)
-        self.cache.make_room(self._on_disk, self._copied_bytes)
-        return Copy(checkout, self._new_name(self._on_disk))
+            idle = next((each for each in self._idle_copies if each.checkout is checkout), None)
+            if idle:
+                self._idle_copies.remove(idle)
+        if idle and may_be_used and idle.is_sound():
+            return idle
+        if idle:
+            self._discard(idle)
+        copy = Copy(checkout, *self._new_name(None))
+        self.cache.make_room(copy.folder, self._copied_bytes + copy.spare)
+        with self._guard:
+            self._copied_bytes += copy.spare
+        return copy
+
+    def _put_away(self, workspace: Workspace) -> None:
+        # On a full disk, what it wrote may be all that stands in the way of the next try.
+        if not isinstance(workspace, Copy) or workspace.trouble():
+            self._discard(workspace)
+            return
+        with self._guard:
+            self._idle_copies.append(workspace)
+            surplus = []
+            while len(self._idle_copies) > _IDLE_COPIES or self._idles_too_much(workspace.checkout):
+                surplus.append(self._idle_copies.pop(0))
+        for idle in surplus:
+            self._discard(idle)
+
+    def _discard(self, workspace: Workspace) -> None:
+        workspace.discard()
+        with self._guard:
+            self._copied_bytes -= workspace.spare
 
     def _idles_too_much(self, latest: Checkout) -> bool:
         """An idle copy of another tree takes room in the cache, and keeps its checkout there."""
         others = (idle.spare for idle in self._idle_copies if idle.checkout is not latest)
         return sum(others) > self.cache.limit // 8
-
-    def _idle_copy(self, checkout: Checkout) -> Copy | None:
-        with self._guard:
-            copy = next((idle for idle in self._idle_copies if idle.checkout is checkout), None)
-            if copy is None:
-                return None
-            self._idle_copies.remove(copy)
-        copy.reset()
-        return copy
 
     def _masks_in(self, mount: Mount) -> list[Mount]:
         if mount.link or mount.writable:
@@ -214,7 +317,7 @@ class Sandbox:
                 ]
             return self._masks[mount]
 
-    def _choose_overlays(self, stack: contextlib.ExitStack, jobs: int) -> bool:
+    def _choose_overlays(self, jobs: int) -> bool:
         wanted = os.environ.get("TRVS_WORKSPACE") or "auto"
         if wanted not in ("auto", "copy"):
             raise UsageFault(
@@ -223,19 +326,17 @@ class Sandbox:
         if wanted == "copy" or not (self.bubblewrap and self.bubblewrap.offers("--overlay")):
             return False
         # Unmounting an overlay syncs the whole file system under it, which in memory is free.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, Disturbed):
             room = os.statvfs(SHARED_MEMORY)
             if room.f_bavail * room.f_frsize > (jobs + 1) * self.confinement.limits.disk:
-                memory = stack.enter_context(Scratch(SHARED_MEMORY)).path
-                if self._overlay_works(memory):
-                    self._quick = memory
-                    return True
-        return self._overlay_works(self._on_disk)
+                self._quick = SHARED_MEMORY if self._overlay_works(SHARED_MEMORY) else None
+        return self._quick is not None or self._overlay_works(None)
 
-    def _overlay_works(self, parent: Path) -> bool:
+    def _overlay_works(self, parent: Path | None) -> bool:
         lower = self.cache.entry("probe", 1, lambda root: (root / "folder").mkdir())
-        overlay = Overlay(Checkout([lower.path], [lower]), self._new_name(parent))
+        overlay = Overlay(lower, *self._new_name(parent))
         try:
+            overlay.prepare()
             self._probe(overlay)
             return overlay.touched(lambda path: False).cleared == ["folder"]
         except Refusal, OSError:

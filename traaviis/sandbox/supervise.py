@@ -11,8 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from traaviis.objects import files
+from traaviis.sandbox.disturbance import STOPPED, Clock, wait_for
 from traaviis.sandbox.launch import Cancelled, Conversation, Launch, Outcome
+from traaviis.sandbox.modes import UMASK
 from traaviis.sandbox.reaper import Reaper
+from traaviis.sandbox.surroundings import signal_reset
+
+# How long a step that takes milliseconds may take on a machine that is in trouble.
+PATIENCE_SECONDS = 300
 
 _PATROL_SECONDS = 0.05
 _MAX_UNSAID_BYTES = 16 << 20
@@ -36,6 +42,7 @@ class Supervisor(NamedTuple):
     # A descriptor that becomes readable when every launch must stop.
     cancel: int
     reaper: Reaper
+    clock: Clock
 
 
 class _Stream:
@@ -106,7 +113,8 @@ class Child:
         cwd: str = "/",
     ) -> None:
         self._timeout = launch.timeout
-        self._began = time.monotonic()
+        self._clock = supervisor.clock
+        self._start_clock()
         stdin = subprocess.DEVNULL if launch.stdin is None else memory_file(launch.stdin)
         self._cancel = supervisor.cancel
         pipes = [os.pipe(), os.pipe()]
@@ -117,7 +125,7 @@ class Child:
             stdin, self._streams[pipes[0][0]].listener = self._speaker.their_end, self._speaker.hear
         try:
             self._process = subprocess.Popen(
-                argv,
+                [*signal_reset(), *argv],
                 stdin=stdin,
                 stdout=pipes[0][1],
                 stderr=pipes[1][1],
@@ -125,7 +133,7 @@ class Child:
                 cwd=cwd,
                 pass_fds=descriptors,
                 start_new_session=True,
-                umask=0o022,
+                umask=UMASK,
             )
         except BaseException:
             self._close_streams()
@@ -142,17 +150,17 @@ class Child:
         open_streams = self._open_streams
         for descriptor in (self._cancel, *open_streams):
             poller.register(descriptor, select.POLLIN)
-        self._began = time.monotonic()
+        self._start_clock()
         deadline, next_patrol = self._began + self._timeout, self._began + _PATROL_SECONDS
         pause = 0.00005
         while not self._has_exited():
-            now = time.monotonic()
+            now = self._clock.now()
             if now >= deadline:
                 return "timed_out"
             if now >= next_patrol:
                 if passed := patrol():
                     return passed
-                next_patrol = time.monotonic() + _PATROL_SECONDS
+                next_patrol = self._clock.now() + _PATROL_SECONDS
             wait = max(0, min(next_patrol, deadline) - now)
             if not open_streams:
                 # The streams close a moment before the exit can be seen.
@@ -174,7 +182,8 @@ class Child:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        return self._process.wait()
+            wait_for(lambda: self._process.poll() is not None, PATIENCE_SECONDS, "a process to die")
+        return self._process.returncode
 
     def outcome(self, termination: str, exit_code: int | None) -> Outcome:
         for descriptor, stream in self._open_streams.items():
@@ -192,15 +201,21 @@ class Child:
             bytes(stderr.kept),
             stdout.truncated,
             stderr.truncated,
-            time.monotonic() - self._began,
+            max(0, self._clock.now() - self._began),
+            STOPPED if self._clock.long_stops > self._earlier_stops else None,
         )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.end()
-        self._close_streams()
+        try:
+            self.end()
+        finally:
+            self._close_streams()
+
+    def _start_clock(self) -> None:
+        self._began, self._earlier_stops = self._clock.now(), self._clock.long_stops
 
     def _has_exited(self) -> bool:
         # Not reaped yet, so that its id stays ours until the group is killed.

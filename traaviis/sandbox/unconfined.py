@@ -1,6 +1,7 @@
 """One launch with no sandbox, for `--trusted-local`."""
 
 import re
+import shutil
 from pathlib import Path
 
 from traaviis.sandbox.launch import HOME, WORKSPACE, Launch, LaunchFailed, Outcome
@@ -21,7 +22,14 @@ def run(launch: Launch, home: Path, supervisor: Supervisor) -> Outcome:
 
     argv = [on_host(word) for word in launch.argv]
     environment = {name: on_host(value) for name, value in launch.environment.items()}
+    if launch.tmp_in_workspace:
+        (home / "tmp").mkdir()
+        environment.setdefault("TMPDIR", str(home / "tmp"))
     cwd = launch.workspace.root / launch.cwd if launch.workspace else home
+    # Checked here because the program may be started through `env`, which only exits with 127.
+    program = str(cwd / argv[0]) if "/" in argv[0] else argv[0]
+    if not shutil.which(program, path=environment["PATH"]):
+        raise LaunchFailed.of(launch.argv[0], "it is missing or not executable")
     launch.on_ready()
     try:
         child = Child(launch, argv, environment, launch.descriptors, supervisor, str(cwd))

@@ -6,10 +6,11 @@ they serve as backstops, and the totals are read from the sandbox's own `/proc`.
 
 import contextlib
 import os
-import resource
 import time
 from collections.abc import Iterator, Sequence
 
+from traaviis.sandbox import surroundings
+from traaviis.sandbox.disturbance import full_disk
 from traaviis.sandbox.launch import Limits
 from traaviis.sandbox.sizes import footprint
 
@@ -20,9 +21,14 @@ _MEASURING_SHARE = 0.02
 
 
 class Watchdog:
-    def __init__(self, init: int, limits: Limits, folders: Sequence[str], spare: int) -> None:
+    def __init__(
+        self, init: int, limits: Limits, folders: Sequence[str], spare: int, root_in_memory: bool
+    ) -> None:
         """Watch the sandbox whose first process is `init`. `spare` bytes were there before."""
         self._root = f"/proc/{init}/root"
+        self._in_memory = [f"{self._root}/dev", *([self._root] if root_in_memory else [])]
+        # Which disk was seen to be full while the sandbox was within its limit.
+        self.full: str | None = None
         self._limits = limits
         self._folders = folders
         self._spare = spare
@@ -30,9 +36,7 @@ class Watchdog:
         self._next_measurement = 0.0
         # A sandbox that failed to start is gone by now, and its launcher reports why.
         with contextlib.suppress(OSError):
-            _lower(init, resource.RLIMIT_NPROC, 2 * limits.processes)
-            _lower(init, resource.RLIMIT_FSIZE, limits.disk)
-            _lower(init, resource.RLIMIT_CORE, 0)
+            surroundings.impose(init, limits)
             with open(f"/proc/{init}/oom_score_adj", "wb", buffering=0) as preference:
                 preference.write(b"1000")
 
@@ -46,7 +50,7 @@ class Watchdog:
                 for name in os.listdir(f"{self._root}/proc")
                 if name.isdigit()
             ]
-            in_memory = _used(self._root) + _used(f"{self._root}/dev")
+            in_memory = sum(map(_used, self._in_memory))
         except OSError:
             return None
         limits = self._limits
@@ -63,28 +67,33 @@ class Watchdog:
             return "memory_limit"
         return "disk_limit" if self._disk_is_over(processes, in_memory) else None
 
+    def look_at_disks(self) -> None:
+        """Call it once the sandbox has ended, since that may have been for want of room."""
+        if full_disk(self._folders):
+            self._disk_is_over([], 0)
+
     def _disk_is_over(self, processes: list[str], in_memory: int) -> bool:
         used = _used(self._folders[0]) if self._folders else 0
         self._least_used = min(self._least_used, used)
         room = self._limits.disk - in_memory
         may_be_over = used - self._least_used > room
         began = time.monotonic()
-        if not may_be_over and began < self._next_measurement:
+        full = full_disk(self._folders)
+        if not (may_be_over or full) and began < self._next_measurement:
             return False
         size, complete = measure(self._folders)
         size += sum(dict(_unnamed_files(processes)).values())
         self._next_measurement = began + (time.monotonic() - began) / _MEASURING_SHARE
-        return size - self._spare > room or (may_be_over and not complete)
-
-
-def _lower(pid: int, which: int, value: int) -> None:
-    hard = resource.getrlimit(which)[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.prlimit(pid, which, (value, value))
+        is_over = size - self._spare > room or (may_be_over and not complete)
+        self.full = None if is_over else self.full or full
+        return is_over
 
 
 def _used(place: str) -> int:
-    status = os.statvfs(place)
+    try:
+        status = os.statvfs(place)
+    except OSError:
+        return 0
     return (status.f_blocks - status.f_bfree) * status.f_frsize
 
 

@@ -13,6 +13,13 @@ from traaviis.objects import files, paths, trees
 from traaviis.objects.documents import Change
 from traaviis.objects.store import Objects
 from traaviis.sandbox.cache import Entry
+from traaviis.sandbox.disturbance import DELETED, Guarded, blaming, disturbed, full_disk
+from traaviis.sandbox.modes import fix_mode, make_folders
+
+# A frozen tree in the cache.
+Checkout = Entry
+
+_PINS = "/run/trvs/pins"
 
 
 class Touched(NamedTuple):
@@ -24,57 +31,95 @@ class Touched(NamedTuple):
     cleared: list[str]
 
 
-class Checkout(NamedTuple):
-    """A frozen tree, as folders that lie on one another, the lowest first."""
-
-    layers: list[Path]
-    entries: list[Entry]
-
-    def is_present(self) -> bool:
-        return all(entry.is_present() for entry in self.entries)
-
-
 class Workspace(ABC):
+    """Whatever fails because it was deleted or its disk is full raises `Disturbed`."""
+
     root: Path
 
     # The room that the workspace takes before anything is done in it.
     spare = 0
 
-    def __init__(self, checkout: Checkout) -> None:
+    def __init__(self, checkout: Checkout, scratch: Guarded, folder: Path) -> None:
+        """`folder` is a new name in `scratch`, for all that this workspace writes."""
         self.checkout = checkout
+        self.folder = folder
+        self.root = folder / "workspace"
+        self._scratch = scratch
+
+    def is_sound(self) -> bool:
+        """Say whether the checkout and the workspace's own folders are still whole."""
+        return self.checkout.is_present() and self._scratch.is_present() and self.root.is_dir()
+
+    def trouble(self) -> str | None:
+        return full_disk([self.folder]) if self.is_sound() else DELETED
+
+    def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+        """Before the first launch, remove files or whole folders, and write others."""
+        with self._checked():
+            self._lay(objects, written, erased)
+
+    def touched(self, skip: Callable[[str], bool]) -> Touched:
+        """List what was done, not looking inside the folders for which `skip` holds."""
+        with self._checked():
+            return self._touched(skip)
+
+    def discard(self) -> None:
+        discard(self.folder)
 
     @abstractmethod
     def mount_options(self, target: str) -> list[str]:
         """Return the bubblewrap options that show the workspace at `target`."""
 
     @abstractmethod
-    def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
-        """Before the first launch, remove files or whole folders, and write others."""
+    def prepare(self) -> None:
+        """Make it hold exactly the checkout."""
 
     @abstractmethod
-    def touched(self, skip: Callable[[str], bool]) -> Touched:
-        """List what was done, not looking inside the folders for which `skip` holds."""
+    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+        pass
+
+    @abstractmethod
+    def _touched(self, skip: Callable[[str], bool]) -> Touched:
+        pass
+
+    @contextlib.contextmanager
+    def _checked(self) -> Iterator[None]:
+        with blaming(self.trouble):
+            yield
+        if not self.is_sound():
+            raise disturbed(DELETED)
+
+    def _make(self, *folders: Path) -> None:
+        with blaming():
+            for folder in (self.folder, *folders):
+                folder.mkdir()
+                fix_mode(folder)
+
+    def _write(self, objects: Objects, written: Mapping[str, Change]) -> None:
+        for path, change in written.items():
+            make_folders(os.path.dirname(f"{self.root}/{path}"))
+            trees.write_file(f"{self.root}/{path}", objects.stream(change.blob), change.mode)
 
 
 class Overlay(Workspace):
     """The checkout stays read-only below; all that is written lands in `root`."""
 
-    def __init__(self, checkout: Checkout, folder: Path) -> None:
-        super().__init__(checkout)
-        self.root = folder
-        self._work = f"{folder}.work"
-        os.mkdir(folder)
-        os.mkdir(self._work)
+    def prepare(self) -> None:
+        self._make(self.root, self.folder / "work")
 
     def mount_options(self, target: str) -> list[str]:
-        lower = (word for layer in self.checkout.layers for word in ("--overlay-src", str(layer)))
-        return [*lower, "--overlay", str(self.root), self._work, target]
+        upper = [str(self.root), f"{self.folder}/work"]
+        return ["--overlay-src", str(self.checkout.path), "--overlay", *upper, target]
 
-    def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
-        write_files(self.root, objects, written)
-        white_out(self.root, erased)
+    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+        self._write(objects, written)
+        for path in erased:
+            make_folders(os.path.dirname(f"{self.root}/{path}"))
+            # What was written at a path hides the checkout's file already.
+            with contextlib.suppress(FileExistsError):
+                os.mknod(f"{self.root}/{path}", stat.S_IFCHR, 0)
 
-    def touched(self, skip: Callable[[str], bool]) -> Touched:
+    def _touched(self, skip: Callable[[str], bool]) -> Touched:
         found = Touched({}, [])
         for path, status in walk_left_behind(self.root, skip):
             if not stat.S_ISDIR(status.st_mode):
@@ -87,33 +132,70 @@ class Overlay(Workspace):
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
-            os.rmdir(f"{self._work}/work")  # The kernel leaves it unreadable.
-        files.remove(self._work)
-        files.remove(self.root)
+            os.rmdir(f"{self.folder}/work/work")  # The kernel leaves it unreadable.
+        super().discard()
 
 
 class Copy(Workspace):
     """A full copy, which is reused by putting back only what changed."""
 
-    def __init__(self, checkout: Checkout, folder: Path) -> None:
-        super().__init__(checkout)
-        self.root = folder
-        self.spare = sum(entry.size for entry in checkout.entries)
-        # Its layers hold different names, and no whiteouts.
-        self._layer_of = {name: layer for layer in checkout.layers for name in os.listdir(layer)}
+    def __init__(self, checkout: Checkout, scratch: Guarded, folder: Path) -> None:
+        super().__init__(checkout, scratch, folder)
+        self.spare = checkout.size
         self._known: dict[str, tuple[int, ...]] = {}
-        os.mkdir(folder)
-        self._restore(path for layer in checkout.layers for path, _ in files.walk(layer))
+
+    def prepare(self) -> None:
+        if self._known:
+            with self._checked():
+                self._reset()
+            return
+        self._make(self.root)
+        with self._checked(), blaming():
+            self._restore(path for path, _ in files.walk(self.checkout.path))
 
     def mount_options(self, target: str) -> list[str]:
         return ["--bind", str(self.root), target]
 
-    def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+    @contextlib.contextmanager
+    def as_root(self, target: str) -> Iterator[list[str]]:
+        """Yield the options that make `folder` the sandbox's `/`, with the copy at `target`.
+
+        `rename(2)` never crosses a mount, so /tmp and the workspace must be below the same one.
+        """
+        inside = target.strip("/")
+        way = [*paths.parents(inside), inside]
+        with blaming(self.trouble):
+            os.renames(self.root, self.folder / inside)
+            for folder in way:
+                fix_mode(self.folder / folder)
+        # A folder that is a mount point anywhere in the sandbox cannot be swapped for a link.
+        pins = [f"{_PINS}/{folder}" for folder in sorted(way, key=len, reverse=True)]
+        options = ["--bind", str(self.folder), "/", "--ro-bind", str(self.folder), _PINS]
+        options += [
+            word for pin in (*pins, _PINS) for word in ("--tmpfs", pin, "--remount-ro", pin)
+        ]
+        try:
+            yield options
+        finally:
+            # If that fails, the workspace is no longer sound, which its users check.
+            with contextlib.suppress(OSError):
+                self._clear_around(inside)
+
+    def _clear_around(self, inside: str) -> None:
+        for folder in ("", *sorted(paths.parents(inside), key=len), inside):
+            os.chmod(self.folder / folder, 0o755)
+        aside = (self.folder / inside).rename(files.temporary_name(self.root))
+        for left in self.folder.iterdir():
+            if left != aside:
+                files.remove(left)
+        aside.rename(self.root)
+
+    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
         for path in (*erased, *written):
             files.remove(f"{self.root}/{path}")
-        write_files(self.root, objects, written)
+        self._write(objects, written)
 
-    def touched(self, skip: Callable[[str], bool]) -> Touched:
+    def _touched(self, skip: Callable[[str], bool]) -> Touched:
         differing, gone = self._compare(skip)
         written = {
             path: status for path, status in differing.items() if not stat.S_ISDIR(status.st_mode)
@@ -121,7 +203,7 @@ class Copy(Workspace):
         were_files = [path for path in differing if len(self._known.get(path, ())) > 1]
         return Touched(written, [*gone, *were_files])
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         differing, gone = self._compare(lambda path: path not in self._known)
         for path, status in differing.items():
             place, known = f"{self.root}/{path}", self._known.get(path, ())
@@ -143,32 +225,19 @@ class Copy(Workspace):
 
     def _restore(self, missing: Iterable[str]) -> None:
         for path in missing:
-            source, place = (
-                f"{self._layer_of[path.partition('/')[0]]}/{path}",
-                f"{self.root}/{path}",
-            )
-            if stat.S_ISDIR(os.lstat(source).st_mode):
+            source, place = f"{self.checkout.path}/{path}", f"{self.root}/{path}"
+            if stat.S_ISDIR(mode := os.lstat(source).st_mode):
                 os.mkdir(place)
+                os.chmod(place, stat.S_IMODE(mode))
             else:
                 shutil.copy2(source, place, follow_symlinks=False)
             self._known[path] = _state(os.lstat(place))
 
 
-def write_files(
-    root: Path, objects: Objects, written: Mapping[str, Change], mtime: int | None = None
-) -> None:
-    for path, change in written.items():
-        if "/" in path:
-            os.makedirs(os.path.dirname(f"{root}/{path}"), exist_ok=True)
-        trees.write_file(f"{root}/{path}", objects.stream(change.blob), change.mode, mtime)
-
-
-def white_out(layer: Path, erased: Iterable[str]) -> None:
-    """Hide paths of the layers below. What this layer has at a path hides it already."""
-    for path in erased:
-        os.makedirs(os.path.dirname(f"{layer}/{path}"), exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            os.mknod(f"{layer}/{path}", stat.S_IFCHR, 0)
+def discard(folder: Path) -> None:
+    # What is left goes with the scratch folder.
+    with contextlib.suppress(OSError):
+        files.remove(folder)
 
 
 def walk_left_behind(
