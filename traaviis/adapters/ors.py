@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from traaviis import __version__
 from traaviis.adapters.web import MAX_BODY_BYTES
 from traaviis.objects.canonical import Document, parse
-from traaviis.objects.refusal import Refusal
+from traaviis.objects.refusal import Disturbed, Refusal
 from traaviis.plumbing.desk import Desk, Served
 
 type Handler = Callable[[Request], Awaitable[Any]]
@@ -74,7 +74,7 @@ def application(desk: Desk, pool: Executor) -> Starlette:
                     raise HTTPException(404, "no such environment")
                 answer = await handler(request)
             except Refusal as refusal:
-                status = _STATUSES.get(refusal.code, 400)
+                status = 503 if isinstance(refusal, Disturbed) else _STATUSES.get(refusal.code, 400)
                 wait = {"Retry-After": "2"} if status == 503 else None
                 return JSONResponse({"detail": f"{refusal}; {refusal.hint}"}, status, wait)
             except ClientDisconnect:

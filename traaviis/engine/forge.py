@@ -7,6 +7,7 @@ from pathlib import Path
 
 from traaviis.engine.engines import Check, run_key
 from traaviis.engine.forge_process import ForgeProcess, unavailable
+from traaviis.engine.lines import require_content
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 
@@ -55,7 +56,9 @@ class Forge:
         return name == "reference" or bool(self._info.get(f"{name}_available"))
 
     def lower(self, source: str) -> Document:
-        return _accepted(self._result("lower_source", source, None))
+        lowered = _accepted(self._result("lower_source", source, None))
+        require_content(source)
+        return lowered
 
     def identify(self, source: str) -> str:
         return str(self.lower(source)["semantic_artifact_id"])

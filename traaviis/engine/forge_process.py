@@ -106,7 +106,8 @@ class _Child:
 def _kill(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_OTHER_SECONDS)
 
 
 def _patience() -> float | None:

@@ -55,6 +55,13 @@ def statements(source: str) -> Iterator[Line]:
             yield Line(number, written, text)
 
 
+def require_content(source: str) -> None:
+    """Refuse a file that was never saved, which would get an id like any other."""
+    if not any(statements(source)):
+        hint = "declare a node, such as `[pulser:p0](every 2)`, or check the file's name"
+        raise UsageFault("WRL_EMPTY", "line 1, column 1: the source is empty", hint)
+
+
 def quoted(text: str) -> str:
     """Quote untrusted text for a message: short, and safe to print."""
     return repr(text[:_QUOTED_CHARACTERS]) + ("..." if len(text) > _QUOTED_CHARACTERS else "")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from traaviis.engine.hashing import document_id
 from traaviis.engine.limits import MAX_NODES, MAX_WIDTH
-from traaviis.engine.lines import quoted, statements
+from traaviis.engine.lines import quoted, require_content, statements
 from traaviis.engine.parser import PORTS, PROFILE, Edge, Node, Route, parse
 from traaviis.engine.plan import Plan
 from traaviis.engine.rules import check_world
@@ -61,6 +61,7 @@ def lower(source: str) -> World:
     """Read WRL source, or raise a `Refusal` that points at its first fault."""
     lines, provenance = desugar(statements(source))
     nodes, edges, routes = parse(lines)
+    require_content(source)
     check_world(nodes, edges, routes)
     provenance.sort(key=lambda record: record["spinner"])
     return World(source, _document(nodes, edges, routes), provenance)

@@ -1,21 +1,36 @@
 """The LMDB file under a store: one handle a process, and a map that grows when it is full."""
 
 import contextlib
+import errno
 import functools
+import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import lmdb
 
-from traaviis.objects.refusal import MachineFault, Refusal
+from traaviis.objects import files
+from traaviis.objects.refusal import Disturbed, MachineFault, Refusal
 
 TABLES = ("objects", "refs", "log", "notes", "about", "memo")
 
 _FIRST_MAP_SIZE = 64 << 20
 _PAGE_BYTES = 2 << 20
+_MAX_READERS = 1024
+# A header, and a cache line for each reader.
+_LOCK_FILE_BYTES = 128 + 64 * _MAX_READERS
+
+PATIENCE_SECONDS = 1800.0
+
+
+def busy(folder: Path, seconds: float) -> Disturbed:
+    return Disturbed(
+        "STORE_BUSY",
+        f"another command has held {folder} for {seconds:g} s",
+        "let it end, or stop it if it is stuck, and try again",
+    )
 
 
 class Tables:
@@ -72,12 +87,14 @@ class Database:
         self._resizing = threading.Lock()
         # One item for each open transaction. A list, since appending and popping are atomic.
         self._open: list[None] = []
+        if writable:
+            _reserve(folder / "lock.mdb")
         with self._as_refusals():
             self._environment = lmdb.open(
                 str(folder),
                 map_size=_FIRST_MAP_SIZE,
                 max_dbs=len(TABLES),
-                max_readers=1024,
+                max_readers=_MAX_READERS,
                 readonly=not writable,
                 # A read-only folder cannot hold a reader table, and has no writer to fear.
                 lock=writable,
@@ -85,14 +102,18 @@ class Database:
                 mode=0o666,
                 lib_version=0,
             )
-            if writable:
-                self._environment.reader_check()
-            self._handles = self._retrying(
-                lambda: {
-                    name: self._environment.open_db(name.encode(), create=writable)
-                    for name in TABLES
-                }
-            )
+            try:
+                if writable:
+                    self._environment.reader_check()
+                self._handles = self._retrying(
+                    lambda: {
+                        name: self._environment.open_db(name.encode(), create=writable)
+                        for name in TABLES
+                    }
+                )
+            except BaseException:
+                self._environment.close()  # Else this process could never open it again.
+                raise
 
     def get(self, table: str, key: bytes) -> bytes | None:
         """Read one row. This is `read` without its layers, which cost more than the lookup."""
@@ -156,8 +177,8 @@ class Database:
     def _grow(self) -> None:
         # Resizing invalidates this process's open transactions, so wait until it has none.
         with self._resizing:
-            while self._open:
-                time.sleep(0.001)
+            if not files.wait_for(lambda: not self._open, PATIENCE_SECONDS):
+                raise busy(self._folder, PATIENCE_SECONDS)
             mapped = self._environment.info()["map_size"]
             written = (self._folder / "data.mdb").stat().st_size
             self._environment.set_mapsize(max(mapped + _FIRST_MAP_SIZE, 2 * written))
@@ -170,6 +191,9 @@ class Database:
             raise self._refusal(cause) from cause
 
     def _refusal(self, cause: Exception) -> Refusal:
+        # LMDB reports a write that was cut short as EIO.
+        if str(cause).endswith(tuple(map(os.strerror, (*files.NO_ROOM, errno.EIO)))):
+            return files.disk_full(f"{self._folder} ({str(cause).rpartition(': ')[2]})")
         if "MDB_" in str(cause) and not isinstance(cause, lmdb.ReadersFullError):
             return MachineFault(
                 "STORE_CORRUPT", f"{self._folder}: {cause}", "restore the store from another copy"
@@ -177,5 +201,17 @@ class Database:
         return MachineFault(
             "STORE_UNWRITABLE",
             f"{self._folder}: {cause}",
-            "free some disk, check the folder's permissions, or point TRVS_DIR elsewhere",
+            "check the folder's permissions, or point TRVS_DIR elsewhere",
         )
+
+
+def _reserve(lock_file: Path) -> None:
+    """LMDB maps this file, so on a full disk a hole in it is a bus error. A copy may have holes."""
+    with (
+        contextlib.suppress(PermissionError),  # LMDB refuses that itself.
+        files.needing_room(lock_file.parent),
+        open(os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file,
+    ):
+        status = os.fstat(file.fileno())
+        if status.st_blocks * 512 < (size := max(status.st_size, _LOCK_FILE_BYTES)):
+            os.posix_fallocate(file.fileno(), 0, size)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from traaviis.objects import ids
 from traaviis.objects.canonical import Document, require_modest
 from traaviis.objects.refusal import Malformed, UsageFault
 from traaviis.objects.store import Objects
@@ -13,6 +14,8 @@ REPOSITORY = "residency.repository.v1"
 WORLD = "trvm.world.v1"
 # The signal whose value is the sum of the steps' rewards.
 PROCESS = "process"
+# The note that names the notes of an agent that could not be kept.
+NOTES_LEFT_OUT = "agent/(left out)"
 
 _CORRECT_IT = "correct it, or get a good copy"
 
@@ -149,6 +152,14 @@ class Event(Struct):
     stdout_digest: BlobId | None = None
     stderr_digest: BlobId | None = None
     policy_violations_digest: BlobId | None = None
+
+    @property
+    def written(self) -> str | None:
+        """Return the blob that a served `write_file` wrote."""
+        match self.command:
+            case ["write_file", _, blob] if ids.is_id(blob) and ids.kind_of(blob) == ids.BLOB:
+                return blob
+        return None
 
 
 class Trace(Struct):

@@ -1,16 +1,51 @@
 """Host files: publishing them whole, reading them without following links, removing them."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from traaviis.objects.refusal import UsageFault
+from traaviis.objects.refusal import Disturbed, UsageFault
 
 CHUNK = 1 << 20
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+_REMOVING_SECONDS = 3600
+
+
+def disk_full(place: object) -> Disturbed:
+    return Disturbed(
+        "DISK_FULL",
+        f"there is no room left to write in {place}",
+        "free some disk and try again; nothing that was kept is lost",
+    )
+
+
+@contextlib.contextmanager
+def needing_room(place: object) -> Iterator[None]:
+    """Turn a full disk into a refusal that may be tried again."""
+    try:
+        yield
+    except OSError as cause:
+        if cause.errno in NO_ROOM:
+            raise disk_full(place) from cause
+        raise
+
+
+def wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    """Say whether a condition came to hold in time."""
+    deadline, pause = time.monotonic() + seconds, 0.001
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause := min(1.5 * pause, 0.05))
+    return True
 
 
 def temporary_name(beside: Path) -> Path:
@@ -83,10 +118,10 @@ def new_folder(destination: Path) -> Iterator[Path]:
         remove(temporary)
 
 
-def try_lock(descriptor: int) -> bool:
-    """Take a file's exclusive lock unless someone holds it."""
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    """Take a file's lock unless someone's is in the way."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -148,7 +183,9 @@ def remove(path: str | Path) -> None:
         import subprocess
 
         for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-            subprocess.run([*command, "--", path], capture_output=True, check=False)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                argv = [*command, "--", path]
+                subprocess.run(argv, capture_output=True, check=False, timeout=_REMOVING_SECONDS)
         if os.path.lexists(path):
             raise
 

@@ -5,16 +5,17 @@ import contextlib
 import fcntl
 import os
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from traaviis.objects import files
+from traaviis.objects import database, files
 from traaviis.objects.database import Database
 from traaviis.objects.refusal import MachineFault, Unsupported, UsageFault
 
 FORMAT = "traaviis.store.v1"
+
+_LONGEST_RUN_SECONDS = 86400
 
 MOUNTS = "/proc/self/mounts"
 _NETWORK_FILE_SYSTEMS = (
@@ -60,18 +61,21 @@ def require_local(path: Path) -> None:
 
 def create(path: Path, *, durable: bool) -> None:
     """Make a store. Processes may race here, and a killed one leaves what the next finishes."""
-    path.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        # Another process's finished store is held shared, so never wait for it.
-        while not exists(path):
-            if files.try_lock(descriptor):
-                if not exists(path):
-                    _fill(path, durable)
-                return
-            time.sleep(0.01)
-    finally:
-        os.close(descriptor)
+    with files.needing_room(path):
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            # Another process's finished store is held shared, so never wait for its lock.
+            _wait(path, lambda: exists(path) or files.try_lock(descriptor))
+            if not exists(path):
+                _fill(path, durable)
+        finally:
+            os.close(descriptor)
+
+
+def _wait(path: Path, condition: Callable[[], bool], seconds: float | None = None) -> None:
+    if not files.wait_for(condition, seconds := seconds or database.PATIENCE_SECONDS):
+        raise database.busy(path, seconds)
 
 
 def _fill(path: Path, durable: bool) -> None:
@@ -87,9 +91,6 @@ def _fill(path: Path, durable: bool) -> None:
         (path / folder).mkdir(exist_ok=True)
     (path / "data.mdb").unlink(missing_ok=True)
     Database(path, writable=True, durable=durable).close()
-    # LMDB maps this file, and a hole in it on a full disk would be a crash instead of an error.
-    with (path / "lock.mdb").open("r+b") as lock:
-        os.posix_fallocate(lock.fileno(), 0, os.fstat(lock.fileno()).st_size)
     marker = path / "tmp" / "format"
     marker.write_text(f"{FORMAT}\n")
     if durable:
@@ -120,8 +121,7 @@ class Handle:
         self._users = 0
         self._lock = os.open(path, os.O_RDONLY)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_SH)
-            self._reopen()
+            self._share()
         except BaseException:
             os.close(self._lock)
             raise
@@ -146,14 +146,17 @@ class Handle:
         self.database.close()
         try:
             if wait:
-                fcntl.flock(self._lock, fcntl.LOCK_EX)
+                _wait(self.path, lambda: files.try_lock(self._lock), _LONGEST_RUN_SECONDS)
             if is_alone := files.try_lock(self._lock):
                 self._reopen()
             yield is_alone
         finally:
             self.database.close()
-            fcntl.flock(self._lock, fcntl.LOCK_SH)
-            self._reopen()
+            self._share()
+
+    def _share(self) -> None:
+        _wait(self.path, lambda: files.try_lock(self._lock, fcntl.LOCK_SH))
+        self._reopen()
 
     def _reopen(self) -> None:
         self.database = Database(self.path, writable=self.writable, durable=self._durable)

@@ -1,6 +1,6 @@
 """What each object points to, and the closure that follows from it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -14,6 +14,8 @@ from traaviis.objects.trees import Snapshot
 _INDEX = "index:"
 # An evaluation needs its environment's list of tasks. It must not give away the other splits.
 _ALONE = "alone:"
+# A blob that stays and travels where it is at hand. Earlier releases left these behind.
+_IF_HELD = "if-held:"
 
 
 class _Entry(Struct):
@@ -32,6 +34,7 @@ class _Index(Struct):
     bundle_id: BundleId | None = None
     episode_id: EpisodeId | None = None
     episodes: list[_Entry] = []
+    reruns: list[_Entry] = []
     candidates: list[_Candidate] = []
     task_ids: list[TaskId] = []
     files: dict[str, BlobId] = {}
@@ -43,11 +46,15 @@ def as_root(oid: str) -> str:
 
 
 def id_of(node: str) -> str:
-    return node.removeprefix(_INDEX).removeprefix(_ALONE)
+    return node.removeprefix(_INDEX).removeprefix(_ALONE).removeprefix(_IF_HELD)
 
 
 def is_leaf(node: str) -> bool:
-    return node.startswith("sha256:")
+    return node.startswith(("sha256:", _IF_HELD))
+
+
+def may_be_absent(node: str) -> bool:
+    return node.startswith(_IF_HELD)
 
 
 def links(objects: Objects, node: str) -> list[str]:
@@ -61,18 +68,21 @@ def closure(
     *,
     stop: Callable[[str], bool] = lambda oid: False,
     on_fault: Callable[[str, Refusal], None] | None = None,
+    held: Container[str] | None = None,
 ) -> Iterator[str]:
     """Yield each id that the roots reach, once, in an order that depends on them alone.
 
     An id is yielded before it is read. A document that cannot be read is refused, or handed to
-    `on_fault`. Ids for which `stop` holds are neither yielded nor followed.
+    `on_fault`. Ids for which `stop` holds are neither yielded nor followed. One that may be absent
+    counts if it is among `held`, by default if `objects` has it.
     """
     pending = list(dict.fromkeys(roots))[::-1]
     seen, yielded = set(pending), set()
     while pending:
         node = pending.pop()
         oid = id_of(node)
-        if stop(oid):
+        is_absent = may_be_absent(node) and not (objects.has(oid) if held is None else oid in held)
+        if is_absent or stop(oid):
             continue
         if oid not in yielded:
             yielded.add(oid)
@@ -114,6 +124,7 @@ def _links(objects: Objects, node: str) -> Iterator[str | None]:
             for event in load(objects, node, documents.Trace).events:
                 yield from (event.stdout_digest, event.stderr_digest)
                 yield event.policy_violations_digest
+                yield event.written and _IF_HELD + event.written
         case "episode":
             receipt = load(objects, node, documents.Receipt)
             yield from (receipt.task_id, receipt.reward_id, receipt.trace_id)
@@ -139,7 +150,7 @@ def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
     except Malformed:
         return  # Any blob may stand behind a ref.
     yield from (index.env_id and _ALONE + index.env_id, index.bundle_id, index.episode_id)
-    for entry in index.episodes:
+    for entry in (*index.episodes, *index.reruns):
         yield from (entry.task_id, entry.episode_id)
     for candidate in index.candidates:
         yield from candidate.episode_ids

@@ -150,7 +150,7 @@ def require_whole(objects: Objects, contents: Contents, held: list[str], source:
     """Refuse a pack that is not exactly the closure of what it names."""
     unreached = set(held)
     try:
-        for oid in closure(objects, contents.nodes()):
+        for oid in closure(objects, contents.nodes(), held=set(held)):
             unreached.remove(oid)
     except KeyError as lacking:
         fault = f"it lacks {lacking.args[0]}"

@@ -20,9 +20,10 @@ class Scratch:
         if sweeping:
             sweep(parent)
         # It takes the name that `sweep` looks for only once it is locked.
-        unnamed = Path(tempfile.mkdtemp(prefix="trvs-new-", dir=parent))
+        with files.needing_room(parent):
+            unnamed = Path(tempfile.mkdtemp(prefix="trvs-new-", dir=parent))
         self._lock = os.open(unnamed, os.O_RDONLY)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self.path = unnamed.rename(parent / f"{_PREFIX}{os.urandom(6).hex()}").resolve()
 
     def close(self) -> None:

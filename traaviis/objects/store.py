@@ -5,16 +5,17 @@ import itertools
 import json
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from traaviis.objects import files, ids, layout, records
 from traaviis.objects.canonical import Document, canonical, require_modest
 from traaviis.objects.database import Database, Tables
-from traaviis.objects.refusal import MachineFault, Malformed, ObjectMissing, StoreMissing
+from traaviis.objects.refusal import Disturbed, MachineFault, Malformed, ObjectMissing, StoreMissing
 
 MAX_DOCUMENT_BYTES = 256 << 20
 
@@ -23,6 +24,25 @@ _SEND_AHEAD_BYTES = 8 << 20
 _ROW_BYTES = 200
 
 type Move = Callable[[Tables], None]
+
+
+class Memo(NamedTuple):
+    """A row of the `memo` table."""
+
+    written: int
+    # The key of an object.
+    about: bytes
+    value: bytes
+
+    @classmethod
+    def of(cls, key: bytes, row: bytes) -> Memo | None:
+        """Read a row, unless it is damaged or of an earlier form."""
+        memo = cls(int.from_bytes(row[32:40]), row[40:73], row[73:])
+        return memo if memo.row(key) == row else None
+
+    def row(self, key: bytes) -> bytes:
+        rest = self.written.to_bytes(8) + self.about.ljust(33, b"\0") + self.value
+        return sha256(b"memo 2" + key + rest).digest() + rest
 
 
 class Objects(ABC):
@@ -154,13 +174,15 @@ class Store(Objects):
 
     def recall(self, key: bytes) -> bytes | None:
         """Return a remembered result. Results can always be worked out again."""
-        row = self.database.read(lambda tables: tables.get("memo", key)) or b""
-        return row[32:] if row[:32] == sha256(key + row[32:]).digest() else None
+        memo = Memo.of(key, self.database.get("memo", key) or b"")
+        return memo and memo.value
 
-    def remember(self, key: bytes, value: bytes) -> None:
+    def remember(self, key: bytes, value: bytes, about: str | None = None) -> None:
+        """Keep a result if there is room. `gc` drops it with the object that it is `about`."""
         if self.handle.writable:
-            row = sha256(key + value).digest() + value
-            self.database.write(lambda tables: tables.put("memo", key, row))
+            row = Memo(int(time.time()), ids.to_key(about) if about else b"", value).row(key)
+            with contextlib.suppress(Disturbed):
+                self.database.write(lambda tables: tables.put("memo", key, row))
 
     def close(self) -> None:
         if not self._closed:
@@ -179,6 +201,7 @@ class Batch(Objects):
 
     A large batch sends objects ahead, from a second thread. Refs always move last, so a crash
     leaves only objects that nothing points to. Writing an object replaces a damaged copy.
+    After a full disk it still holds all that it took, and may be committed again.
     """
 
     def __init__(self, store: Store) -> None:
@@ -254,8 +277,12 @@ class Batch(Objects):
         self._hand_over()
         self._compress()
         moves = [*self._moves, *self._tidying]
-        self._moves, self._tidying = [], {}
-        self._write(moves)
+        kept, self._moves, self._tidying = (self._moves, self._tidying), [], {}
+        try:
+            self._write(moves)
+        except Disturbed:
+            self._moves, self._tidying = kept
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -277,11 +304,12 @@ class Batch(Objects):
     def _put_large(self, pieces: Iterable[bytes], kind: str) -> str:
         temporary = self.path / "tmp" / os.urandom(8).hex()
         try:
-            oid, record = records.encode_to_file(pieces, kind, temporary)
-            if not self.has_intact(oid):
-                publish = files.publish if self.store.durable else os.replace
-                publish(temporary, records.file_of(self.large_objects, oid))
-                self._records[oid] = record
+            with files.needing_room(self.path):
+                oid, record = records.encode_to_file(pieces, kind, temporary)
+                if not self.has_intact(oid):
+                    publish = files.publish if self.store.durable else os.replace
+                    publish(temporary, records.file_of(self.large_objects, oid))
+                    self._records[oid] = record
         finally:
             temporary.unlink(missing_ok=True)
         return oid
@@ -289,8 +317,10 @@ class Batch(Objects):
     def _hand_over(self) -> None:
         if self._helper:
             self._helper.join()
-        if self._failure:
-            raise self._failure
+        if failure := self._failure:
+            if not self._compressing:
+                self._failure = None  # Only the write failed, and its objects wait for the next.
+            raise failure
         self._compressing, self._fresh, self._fresh_bytes = self._fresh, {}, 0
 
     def _send_ahead(self) -> None:

@@ -1,10 +1,11 @@
 """Holding what an evaluation says against its receipts. Nothing is replayed here."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
@@ -14,8 +15,9 @@ from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
 from traaviis.plumbing.find_runs import Kept
 from traaviis.plumbing.open_environment import Environment, Labels
-from traaviis.plumbing.runs import Record, Run
+from traaviis.plumbing.runs import Header, Record, Run
 from traaviis.plumbing.unpack_objects import unpack_objects
+from traaviis.substrates.tools import REMOTE_RUNNER
 
 # By episode: its task, and the part of an entry that follows from its receipt.
 type Outcomes = dict[str, tuple[str, Document]]
@@ -121,3 +123,103 @@ def untruths(store: Store, kept: Kept, index: Document, derived: Document) -> It
     ]
     if [record.entry() for record in runs.read_records(store, kept.ref)] != listed:
         yield "its records do not agree with its index"
+
+
+def false_claims(store: Store, header: Header, entries: list[Entry]) -> Iterator[str]:
+    """Hold what the header and the entries tell a reader against each other and each episode."""
+    if header.split and not header.env_id:
+        yield "its header names a split, and no environment that has it"
+    if header.candidates or not header.finished or header.planned != len(entries):
+        yield "its header does not describe these attempts"
+    if len({(e.task_id, e.name) for e in entries}) != len({e.task_id for e in entries}):
+        yield "it gives one task two names"
+    if {bool(entry.rescored_from) for entry in entries} != {bool(header.rescored_from)}:
+        yield "its header and its entries disagree on whether it was rescored"
+    if any(entry.error and entry.reward is not None for entry in entries):
+        yield "it lists an error for an attempt that has a reward"
+    for rerun in header.reruns:
+        if oid := rerun.episode_id:
+            receipt = ids.with_id(oid, store.document(oid))
+            true = {"task_id": convert(receipt, Receipt, oid).task_id, **runs.outcome_of(receipt)}
+            if any(getattr(rerun, key, value) != value for key, value in true.items()):
+                yield f"what it says of an earlier attempt at {rerun.name} is not in {oid}"
+    said = set()
+    for oid, episode in _receipts(store, entries):
+        for what, stated, found in _claims(store, header, episode):
+            if stated != found and what not in said:
+                said.add(what)
+                yield f"its header gives {what} as {stated!r:.300}; {oid} has {found!r:.300}"
+
+
+def _receipts(store: Store, records: Iterable[Record]) -> Iterator[tuple[str, Receipt]]:
+    episodes = dict.fromkeys(record.episode_id for record in records if record.episode_id)
+    return ((oid, load(store, oid, Receipt)) for oid in episodes)
+
+
+def _claims(store: Store, header: Header, receipt: Receipt) -> Iterator[tuple[str, object, object]]:
+    """Yield what the header says of an episode, beside what the episode says."""
+    yield "the substrate", header.substrate_profile, receipt.substrate_profile
+    for key, value in (header.subject or {}).items():
+        if key.endswith("_id"):
+            yield "the subject", value, receipt.subject.get(key, value)
+    if not (facts := receipt.execution_facts):
+        return
+    was_launched, agent, runner = "agent_process" in facts, header.agent or {}, facts.get("runner")
+    if header.runner:
+        yield "the verifiers' sandbox", header.runner, facts.get("verifier_runner", header.runner)
+        if was_launched and not header.rescored_from:
+            yield "the agent's sandbox", header.runner, runner
+    if agent or header.served:
+        was_served = isinstance(runner, dict) and runner.get("profile") == REMOTE_RUNNER
+        yield "`served`", header.served, was_served
+    stated = agent.get("command")
+    if agent and was_launched:
+        yield "the agent's access", agent.get("sandbox"), facts.get("sandbox")
+        recorded = runs.command_of(store, receipt)
+        if recorded and not _is_same_command(stated, recorded):
+            yield "the agent's command", stated, recorded
+    elif agent:
+        # No agent ran: `grade` was handed a diff.
+        yield "the agent", stated[:1] if isinstance(stated, list) else stated, ["predictions"]
+
+
+def _is_same_command(stated: object, recorded: list[str]) -> bool:
+    """Each side leaves out the folders of some files: a receipt those of the host."""
+    if not isinstance(stated, list) or len(stated) != len(recorded):
+        return False
+    return all(
+        said in (word, os.path.basename(word))
+        or ((at == 0 or str(said).startswith("/")) and os.path.basename(str(said)) == word)
+        for at, (said, word) in enumerate(zip(stated, recorded, strict=True))
+    )
+
+
+def false_batch_claims(batch: Header, parts: list[Header]) -> Iterator[str]:
+    """A batch's header repeats those of its evaluations."""
+    keys = ("command", "files", "sandbox")
+    agents = {key: [(part.agent or {}).get(key) for part in parts] for key in keys}
+    shared = ("substrate_profile", "subject", "runner", "rescored_from", "served", "finished")
+    if (batch.agent, batch.planned) != (agents, sum(part.planned for part in parts)) or any(
+        getattr(batch, key) != getattr(part, key) for key in shared for part in parts
+    ):
+        yield "the batch's header does not agree with those of its evaluations"
+
+
+def history_of(store: Store, kept: Kept) -> Document:
+    """Return the commands in an evaluation's receipts, and all that was done a second time."""
+    header, records = kept.header, runs.read_records(store, kept.ref)
+    launched = _receipts(store, (record for record in records if record.ending))
+    commands = {tuple(runs.command_of(store, receipt)) for _, receipt in launched}
+    lineages = ((r.task_id, (r.rescored_from or {}).get("task_ids")) for r in records)
+    moved = sum(isinstance(old, list) and old[:1] != [task] for task, old in lineages)
+    rescored = {"from": header.rescored_from, "under_other_tasks": moved}
+    return {
+        "agents": [list(command) for command in sorted(commands) if command],
+        "reruns": to_builtins(header.reruns),
+        "retries": [
+            {"task_id": r.task_id, "name": r.name, "attempt": r.attempt, "faults": r.retries}
+            for r in records
+            if r.retries
+        ],
+        "rescored": rescored if header.rescored_from else None,
+    }

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -119,12 +120,19 @@ class Desk:
         finished = [each for each in resting if each.is_over]
         idle = [each for each in resting if time.monotonic() - each.last_heard > self.idle_seconds]
         for served in (*idle, *finished[: -10 * self.max_sessions]):
-            self.close(served.handle)
+            self._discard(served.handle)
 
     def close_all(self) -> None:
         with self.harness.sandbox.cancelling():
             for handle in list(self._episodes):
-                self.close(handle)
+                self._discard(handle)
+
+    def _discard(self, handle: str) -> None:
+        """One episode that cannot be cleared away must not keep the others open."""
+        try:
+            self.close(handle)
+        except Exception as failure:
+            warnings.warn(f"an episode could not be cleared away: {failure}", stacklevel=1)
 
     def vacate(self) -> None:
         with self._guard:
@@ -150,6 +158,8 @@ class Served:
         self._batch = desk.harness.store.batch()
         self._answers: dict[str, tuple[object, Reply]] = {}
         self._ending: tuple[object, Reply] | None = None
+        # The ending call and its result, while the store has no room for that.
+        self._unkept: tuple[object, Record, Reply] | None = None
         with contextlib.ExitStack() as stack:
             self._session = desk.kernel.start(task_id)
             stack.callback(desk.kernel.close, self._session)
@@ -201,11 +211,14 @@ class Served:
             return earlier[1]
         if self._ending and self._ending[0] == request:
             return self._ending[1]
+        if tool.ends_episode and not self.is_over:
+            self._unkept = request, *self._score(given)
+        if self._unkept and self._unkept[0] == request:
+            self._desk.run.keep(self._batch, self._unkept[1])
+            self._ending, self._unkept = (request, self._unkept[2]), None
+            return self._ending[1]
         if self.is_over:
             raise UsageFault("EPISODE_FINISHED", "this episode is over", "start another")
-        if tool.ends_episode:
-            self._ending = request, self._score(given)
-            return self._ending[1]
         reply = self._remote.use(name, given)
         if call_id:
             self._answers[call_id] = request, reply
@@ -213,20 +226,20 @@ class Served:
                 del self._answers[next(iter(self._answers))]
         return reply
 
-    def _score(self, arguments: dict[str, str]) -> Reply:
+    def _score(self, arguments: dict[str, str]) -> tuple[Record, Reply]:
         desk = self._desk
         try:
             attempt = self._remote.attempt(arguments)
             with desk.scoring:
                 episode = desk.kernel.finalize(self._session, attempt, self._batch)
-            desk.run.keep(self._batch, Record.of(desk.next_slot(self.task_id), episode))
         finally:
             self._release()
         # Only states: the evidence names hidden tests.
         shown = ("episode_id", "status", "verification")
         data: Document = {key: episode.receipt[key] for key in shown}
         reward = episode.receipt["reward"]
-        return Reply(f"Finished with reward {reward}.", data, finished=True, reward=reward)
+        reply = Reply(f"Finished with reward {reward}.", data, finished=True, reward=reward)
+        return Record.of(desk.next_slot(self.task_id), episode), reply
 
     def _release(self) -> None:
         self.is_over = True

@@ -97,6 +97,8 @@ class _Survey:
 
     def faults_below(self, node: str) -> frozenset[str]:
         oid = links.id_of(node)
+        if links.may_be_absent(node) and oid not in self._present:
+            return frozenset()
         self.reached.add(oid)
         if oid not in self._present:
             self._faults.setdefault(oid, Fault("OBJECT_MISSING", oid, f"{oid} is missing"))

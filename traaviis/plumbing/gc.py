@@ -1,5 +1,7 @@
 """`gc`: drop what no ref reaches, give the disk back, and clear what killed runs left."""
 
+import contextlib
+import math
 import os
 import tempfile
 import time
@@ -12,7 +14,7 @@ import click
 from traaviis.objects import files, ids, links, records, refs, scratch
 from traaviis.objects.database import TABLES, Database
 from traaviis.objects.refusal import EvidenceFault, Refusal
-from traaviis.objects.store import Store
+from traaviis.objects.store import Memo, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.sandbox import checkouts
 from traaviis.sandbox.cache import Cache
@@ -47,7 +49,7 @@ def gc(
     if clear_cache:
         files.remove(cache.root / "uv")
     trim()
-    with store.handle.alone(wait=wait) as is_alone:
+    with files.needing_room(store.path), store.handle.alone(wait=wait) as is_alone:
         if not is_alone:
             result.deferred = True
             return result
@@ -56,7 +58,8 @@ def gc(
             files.remove(leftover)
         if forget_moves:
             store.database.write(refs.forget_moves)
-        for oid in _rewrite(store, _reachable(store)):
+        memos_since = math.inf if clear_cache else time.time() - _STALE_SECONDS
+        for oid in _rewrite(store, _reachable(store), memos_since):
             result.objects_dropped += 1
             if ids.kind_of(oid) == "snap":
                 cache.expire(checkouts.KIND, oid)
@@ -82,7 +85,7 @@ def _reachable(store: Store) -> set[bytes]:
         ) from fault
 
 
-def _rewrite(store: Store, live: set[bytes]) -> Iterator[str]:
+def _rewrite(store: Store, live: set[bytes], memos_since: float) -> Iterator[str]:
     """Copy what is live into a new database, and swap it in. Yield the ids that are dropped.
 
     Deleting never shrinks an LMDB file, and one rename is all that a crash can interrupt.
@@ -90,15 +93,23 @@ def _rewrite(store: Store, live: set[bytes]) -> Iterator[str]:
     fresh = store.path / "tmp" / "gc"
     fresh.mkdir()
     wanted_files, digests = set(), {key[:32] for key in live}
-    keeps: dict[str, Callable[[bytes], bool]] = {
-        "objects": live.__contains__,
-        "about": lambda key: key[:32] in digests,
+
+    def is_fresh(key: bytes, row: bytes) -> bool:
+        memo = Memo.of(key, row)
+        return memo is not None and memo.about in live and memo.written >= memos_since
+
+    keeps: dict[str, Callable[[bytes, bytes], bool]] = {
+        "objects": lambda key, _: key in live,
+        "about": lambda key, _: key[:32] in digests,
+        "memo": is_fresh,
     }
-    database = Database(fresh, writable=True, durable=False)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(files.remove, fresh)
+        database = Database(fresh, writable=True, durable=False)
+        stack.callback(database.close)
         for table in TABLES:
             for page in store.database.pages(table):
-                rows = [row for row in page if table not in keeps or keeps[table](row[0])]
+                rows = [row for row in page if table not in keeps or keeps[table](*row)]
                 database.write(lambda tables: tables.put_all(table, rows))  # noqa: B023
                 if table == "objects":
                     wanted_files |= {key.hex() for key, row in rows if records.in_file(row)}
@@ -107,9 +118,6 @@ def _rewrite(store: Store, live: set[bytes]) -> Iterator[str]:
         store.database.close()
         os.chmod(fresh / "data.mdb", (store.path / "data.mdb").stat().st_mode)
         files.publish(fresh / "data.mdb", store.path / "data.mdb")
-    finally:
-        database.close()
-        files.remove(fresh)
     for file in store.large_objects.iterdir():
         if file.stem not in wanted_files:
             file.unlink()
@@ -127,7 +135,7 @@ def _disk_use(folder: Path) -> int:
 
 
 @click.command("gc")
-@click.option("--wait", is_flag=True, help="Wait until no other command has the store open.")
+@click.option("--wait", is_flag=True, help="Wait up to a day to have the store alone.")
 @click.option("--forget-moves", is_flag=True, help="Also drop what refs pointed to in the past.")
 @click.option("--clear-cache", is_flag=True, help="Drop every cache entry that is not in use.")
 @json_option

@@ -1,7 +1,7 @@
 """Remotes: plain files, one for each object and each published name."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,13 +95,18 @@ class Remote:
         self._settle(list(wanted))
         return Transfer(objects=len(lacking), bytes=size)
 
-    def fetch(self, batch: Batch, oids: list[str]) -> int:
-        """Hash objects into the batch, and return the bytes that travelled."""
-        hint, size = "delete that file if it is there, and push again from a sound store", 0
+    def fetch(self, batch: Batch, oids: list[str], optional: Container[str] = ()) -> Transfer:
+        """Hash objects into the batch. Those that are `optional` need not be there."""
+        hint, moved = (
+            "delete that file if it is there, and push again from a sound store",
+            Transfer(),
+        )
         places = list(map(place_of_object, oids))
         with contextlib.closing(self._transport.read(places)) as arriving:
             for oid, place, file in zip(oids, places, arriving, strict=True):
                 where = f"{self.shown}/{place}"
+                if file is None and oid in optional:
+                    continue
                 if file is None:
                     raise EvidenceFault("REMOTE_CORRUPT", f"{where} is missing", hint)
                 try:
@@ -110,8 +115,9 @@ class Remote:
                     raise EvidenceFault("REMOTE_CORRUPT", refusal.cause, hint) from refusal
                 if held != [oid]:
                     raise EvidenceFault("REMOTE_CORRUPT", f"{where} is not {oid}", hint)
-                size += file.tell()
-        return size
+                moved.objects += 1
+                moved.bytes += file.tell()
+        return moved
 
     def _write(self, places: Iterable[str], fill: Callable[[str, BinaryIO], object]) -> int:
         """Return the bytes written. One thread drafts, as more would only wait for each other."""

@@ -9,13 +9,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import Struct, structs, to_builtins
+from msgspec import Struct, convert, structs, to_builtins
 
 from traaviis.objects import files, ids, refs
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import REPOSITORY, Status, load
+from traaviis.objects.documents import (
+    REPOSITORY,
+    EpisodeId,
+    Receipt,
+    Status,
+    TaskId,
+    first_event,
+    load,
+)
 from traaviis.objects.refusal import Refusal, UsageFault
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Batch, Objects, Store
 
 if TYPE_CHECKING:
     from traaviis.kernel.receipts import Episode
@@ -38,6 +46,18 @@ class Slot(NamedTuple):
         return f"{RECORD_NOTES}{self.task_id}/{self.attempt}"
 
 
+class Rerun(Struct):
+    """An attempt that `--rerun` replaced. Its episode stays, and travels with the evaluation."""
+
+    task_id: TaskId
+    name: str
+    attempt: int
+    episode_id: EpisodeId | None
+    status: Status
+    reward: float | None
+    ending: str | None
+
+
 class Header(Struct, kw_only=True):
     """What a run is of. `differences` says what a resumed run must agree on."""
 
@@ -57,6 +77,8 @@ class Header(Struct, kw_only=True):
     candidates: list[str] = []
     # The name of the evaluation that this one scores again.
     rescored_from: str | None = None
+    # Oldest first. A rescored evaluation inherits them.
+    reruns: list[Rerun] = []
     # Clients chose its tasks and attempts, so it has no plan to finish.
     served: bool = False
     started: float = 0.0
@@ -146,6 +168,14 @@ def outcome_of(receipt: Document) -> Document:
     }
 
 
+def command_of(objects: Objects, receipt: Receipt) -> list[str]:
+    """Return the first command in an episode's trace, or for a film the one in its receipt."""
+    stated = (receipt.execution_facts or {}).get("agent_command")
+    return first_event(objects, receipt).command or [
+        *map(str, stated if isinstance(stated, list) else ())
+    ]
+
+
 def totals_of(entries: list[Document]) -> Document:
     rewards = [entry["reward"] for entry in entries if entry["reward"] is not None]
     statuses = Counter(entry["status"] for entry in entries)
@@ -187,7 +217,8 @@ def latest(store: Store, *prefixes: str) -> Iterator[tuple[str, Header]]:
 def claim(store: Store, ref: str) -> Iterator[None]:
     """Hold a name, so that two processes never add to one run."""
     path = store.path / "tmp" / f"run-{ids.object_id(ref.encode())[-32:]}"
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    with files.needing_room(store.path):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         # A file that is no longer there was another's, who has only just finished.
         if not (files.try_lock(descriptor) and os.fstat(descriptor).st_nlink):
@@ -306,6 +337,7 @@ class Run:
             "episodes": entries,
             "totals": totals,
             "runtime_context": runtime_context,
+            **({"reruns": to_builtins(header.reruns)} if header.reruns else {}),
             **(
                 {"unfinished": header.planned - len(entries)}
                 if len(entries) < header.planned
@@ -318,12 +350,12 @@ class Run:
             seal(batch, self.ref, self.header, index, expected)
 
     def drop(self, records: list[Record]) -> None:
-        """Forget attempts, so that they run again. The ref's log still reaches their episodes."""
+        """Forget attempts, so that they run again. The header goes on listing them."""
         if not records:
             return
-        self.seal(self.index(None))
         with self.store.batch() as batch:
             for record in records:
+                self.header.reruns.append(convert(record, Rerun, from_attributes=True))
                 refs.attach(batch, self.ref, record.slot.label, None)
                 del self.records[record.task_id, record.attempt]
             seal(batch, self.ref, self.header, self.index(None))

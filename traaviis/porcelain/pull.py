@@ -60,11 +60,13 @@ def _fetch_closure(remote: Remote, batch: Batch, level: list[str], transfer: Tra
     while level := [node for node in dict.fromkeys(level) if node not in seen]:
         seen.update(level)
         oids = [oid for oid in dict.fromkeys(map(links.id_of, level)) if not batch.has_intact(oid)]
+        optional = {*oids} - {links.id_of(node) for node in level if not links.may_be_absent(node)}
         for start in range(0, len(oids), _OBJECTS_PER_COMMIT):
-            transfer.bytes += remote.fetch(batch, oids[start : start + _OBJECTS_PER_COMMIT])
+            moved = remote.fetch(batch, oids[start : start + _OBJECTS_PER_COMMIT], optional)
+            transfer.objects += moved.objects
+            transfer.bytes += moved.bytes
             # What has arrived stays, so that an interrupted pull goes on from here.
             batch.commit()
-        transfer.objects += len(oids)
         inner = (node for node in level if not links.is_leaf(node))
         level = [link for node in inner for link in links.links(batch, node)]
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -56,7 +57,10 @@ def serving(
 
             def expire() -> None:
                 while not stopping.wait(min(idle_seconds / 4, 5)):
-                    desk.expire()
+                    try:
+                        desk.expire()
+                    except Exception as failure:
+                        warnings.warn(f"idle episodes were not closed: {failure}", stacklevel=1)
 
             threading.Thread(target=expire, daemon=True).start()
             try:

@@ -9,6 +9,7 @@ from msgspec import to_builtins
 
 from traaviis.objects import ids, layout
 from traaviis.objects.canonical import Document
+from traaviis.objects.documents import NOTES_LEFT_OUT
 from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
 from traaviis.plumbing import find_runs, runs
@@ -97,7 +98,8 @@ def _environment(store: Store, name: str | Path) -> Document:
 
 def _run(store: Store, kept: Kept, rows: int | None) -> Document:
     records = [] if kept.is_batch else runs.read_records(store, kept.ref, rows)
-    return {**describe_run(store, kept), "records": to_builtins(records)}
+    reruns = to_builtins(kept.header.reruns)
+    return {**describe_run(store, kept), "reruns": reruns, "records": to_builtins(records)}
 
 
 def _episode(store: Store, episode_id: str, step: int | None) -> Document:
@@ -111,7 +113,7 @@ def _episode(store: Store, episode_id: str, step: int | None) -> Document:
         "name": record.name if record else task_name(store, task_id),
         "receipt": ids.with_id(episode_id, store.document(episode_id)),
         **{part: getattr(found, part) for part in ("verdicts", "violations", "finding", "film")},
-        "command": found.event.command,
+        "command": runs.command_of(store, found.receipt),
         "evaluation": evaluation,
         "record": to_builtins(record),
         "map": describe_map(*played, step) if played else None,
@@ -119,7 +121,7 @@ def _episode(store: Store, episode_id: str, step: int | None) -> Document:
         "logs": {
             label: store.read(blob).decode(errors="replace")
             for label, blob in notes.items()
-            if label.startswith("tests/")
+            if label.startswith("tests/") or label == NOTES_LEFT_OUT
         },
     }
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
+from traaviis.objects.documents import NOTES_LEFT_OUT
 from traaviis.plumbing import runs
 from traaviis.plumbing.console import printable, say, table, write
 from traaviis.porcelain.printing import (
@@ -15,10 +16,11 @@ from traaviis.porcelain.printing import (
     result_of,
 )
 from traaviis.porcelain.show_map import print_map, print_rewards
-from traaviis.report.summary import figure, sentences
+from traaviis.report.summary import counted, figure, sentences
 
 _MAX_COMMAND = 200
 _MAX_LINES = 60
+_LONG_LINE = 1000
 _COLORS = {"pass": "green", "fail": "red", "error": "red"}
 
 
@@ -38,10 +40,11 @@ def _brief(argv: list[str]) -> str:
 
 
 def _quote(title: str, text: str, limit: int | None) -> None:
-    lines = text.rstrip().splitlines()
-    if lines:
-        cut = limit is not None and len(lines) > limit
-        say(f"\n{title}" + (f" (last {limit} lines; --all shows all)" if cut else ""), bold=True)
+    text = text.rstrip()
+    end = text[-limit * _LONG_LINE :] if limit else text
+    if lines := end.splitlines():
+        cut = limit is not None and (len(lines) > limit or len(end) < len(text))
+        say(f"\n{title}" + (" (its end; --all shows all)" if cut else ""), bold=True)
         say("\n".join(f"  | {line}" for line in lines[-(limit or 0) :]))
 
 
@@ -64,6 +67,7 @@ def _print_episode(shown: Document, limit: int | None) -> None:
         "kept in": shown["evaluation"],
         "spent": ", ".join(spent),
         "notes": ", ".join(kept),
+        "scored again after": "; ".join(record.get("retries", ())),
     }
     say(receipt["episode_id"], bold=True)
     say("\n".join(table([["", name, value] for name, value in fields.items() if value])) + "\n")
@@ -84,8 +88,11 @@ def _print_episode(shown: Document, limit: int | None) -> None:
             if isinstance(c, dict)
         )
         _quote("finding", "\n".join([str(finding["statement"]), *cited]), limit)
-    if shown["verdicts"].get("tests", {}).get("state") != "pass" or limit is None:
-        for label, text in shown["logs"].items():
+    passed = shown["verdicts"].get("tests", {}).get("state") == "pass"
+    for label, text in shown["logs"].items():
+        if label == NOTES_LEFT_OUT:
+            _quote("notes left out", text, limit)
+        elif not passed or limit is None:
             _quote(label, text, limit)
     if shown["map"]:
         print_map(shown["map"])
@@ -158,6 +165,8 @@ def _print_run(shown: Document, limit: int | None) -> None:
         say(f"agent: {_brief(shown['agent'])}")
     if shown["rescored_from"]:
         say(f"rescored from {shown['rescored_from']}")
+    if shown["reruns"]:
+        say(f"{counted(len(shown['reruns']), 'earlier attempt')} replaced by --rerun")
     if shown["summary"] is None:
         say(result_of(shown))
     elif shown["kind"] == "batch":

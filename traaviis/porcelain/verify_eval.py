@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shlex
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -25,10 +27,11 @@ from traaviis.porcelain.printing import (
     print_replay,
 )
 from traaviis.report.batches import batch_untruths
-from traaviis.report.summary import sentences, summarize
+from traaviis.report.summary import counted, figure, sentences, summarize
 from traaviis.sandbox.launch import Confinement
 
 _MAX_LISTED = 20
+_MAX_COMMAND = 500
 
 
 @dataclass
@@ -40,7 +43,8 @@ class Audit:
     # The replays that did not close.
     open_replays: list[Replay] = field(default_factory=list)
     replayed: int = 0
-    # Each evaluation's `env_id`, `split` and `repeat`, with `totals` and `summary` as derived.
+    # Each evaluation's `env_id`, `split` and `repeat`, with `totals` and `summary` as derived,
+    # and its history: `agents`, `reruns`, `retries` and `rescored`.
     evaluations: dict[str, Document] = field(default_factory=dict)
 
 
@@ -91,13 +95,37 @@ def _audit(replayer: Replayer, kept: Kept, audit: Audit) -> None:
         derived["summary"] = summarize(derived["episodes"], repeat, bounds)
         shown = ("env_id", "split", "repeat", "totals", "summary")
         audit.evaluations[key] = {name: derived[name] for name in shown}
+        audit.evaluations[key] |= audit_run.history_of(store, part)
         faults = (
             *audit_run.gaps(store, part, entries[key], outcomes),
             *audit_run.untruths(store, part, indexes[key], derived),
+            *audit_run.false_claims(store, part.header, entries[key]),
         )
         audit.faults += (f"{key}: {fault}" for fault in faults)
     if kept.is_batch and not (audit.faults or audit.open_replays):
         audit.faults += batch_untruths(replayer, kept, indexes)
+        audit.faults += audit_run.false_batch_claims(
+            kept.header, [p.header for p in parts.values()]
+        )
+
+
+def _history(derived: Document) -> Iterator[str]:
+    for command in derived["agents"][:_MAX_LISTED]:
+        yield f"agent: {shlex.join(command)[:_MAX_COMMAND]}"
+    if not derived["agents"]:
+        yield "agent: the receipts name none"
+    if rescored := derived["rescored"]:
+        moved = counted(rescored["under_other_tasks"], "attempt")
+        yield f"rescored from {rescored['from']}: {moved} under other tests or rewards"
+    if reruns := derived["reruns"]:
+        yield f"run again with --rerun: {counted(len(reruns), 'earlier attempt')} replaced"
+        for each in reruns[:_MAX_LISTED]:
+            ended = ", ".join(filter(None, [each["status"], each["ending"], each["episode_id"]]))
+            yield f"  {each['name']} #{each['attempt']}: reward {figure(each['reward'])}, {ended}"
+    if retries := derived["retries"]:
+        yield f"scored again after a fault of the machine: {counted(len(retries), 'attempt')}"
+        for each in retries[:_MAX_LISTED]:
+            yield f"  {each['name']} #{each['attempt']}: {'; '.join(each['faults'])}"
 
 
 @click.command("verify-eval")
@@ -128,7 +156,7 @@ def command(
         scope = (
             f"split {derived['split']} of {derived['env_id']}" if derived["env_id"] else "no split"
         )
-        say("\n  ".join([f"{key}: {scope}", *sentences(derived["summary"])]))
+        say("\n  ".join([f"{key}: {scope}", *sentences(derived["summary"]), *_history(derived)]))
     closed = audit.replayed - len(audit.open_replays)
     say(f"{audit.outcome}: {closed} of {audit.replayed} distinct episodes replay", bold=True)
     return EXIT_CODES[audit.outcome]

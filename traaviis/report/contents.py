@@ -75,13 +75,14 @@ class Contents:
                 yield from ((key, record) for record in cell)
 
     def facts(self) -> list[str]:
-        header = self.kept.header
+        header, reruns = self.kept.header, len(self.kept.header.reruns)
         subject = "/".join(filter(None, (header.label, header.split)))
         return [
             f"{'Batch' if self.kept.is_batch else 'Evaluation'} on {subject}",
             counted(len(self.rows), "task"),
             counted(self.attempts, "attempt"),
             *([f"rescored from {header.rescored_from}"] if header.rescored_from else []),
+            *([f"{counted(reruns, 'earlier attempt')} replaced by --rerun"] if reruns else []),
             time.strftime("started %Y-%m-%d %H:%M UTC", time.gmtime(header.started)),
         ]
 

@@ -1,5 +1,6 @@
 """What the page shows of one episode: tabs, each a list of titled texts or a replay."""
 
+import codecs
 import contextlib
 import json
 import shlex
@@ -18,6 +19,10 @@ from traaviis.report.shelf import Shelf
 # A text or a replay is capped at an episode's share of this, within the two bounds below.
 _SHARED_CHARACTERS = 40_000_000
 _LEAST, _MOST = 4_000, 200_000
+_LAID_OUT_BYTES = 1 << 20
+
+# Whole, or in pieces.
+type Text = str | Iterable[str]
 
 
 class Details:
@@ -42,7 +47,7 @@ class Details:
                 "tests": self._blocks(_checks(found), f"{whole} --json")
                 + self._notes(record, "tests/"),
                 "transcript": self._notes(record, "agent/")
-                + self._blocks(_process(found), f"{whole} --json"),
+                + self._blocks(self._process(found), f"{whole} --json"),
             }
             details["tabs"] |= self._replay(record, found) or {
                 "diff": self._blocks(
@@ -63,23 +68,39 @@ class Details:
         return {"replay": [{"omitted": steps, "whole": command}]}
 
     def _notes(self, record: Record, prefix: str) -> list[Document]:
-        blocks = []
-        for label, blob in sorted(record.files.items()):
-            if label.startswith(prefix):
-                text = _decoded(b"".join(self._store.stream(blob)))
-                if label.endswith(".json") and "\n" not in text.strip():
-                    with contextlib.suppress(ValueError, RecursionError):
-                        text = json.dumps(json.loads(text), indent=1, ensure_ascii=False)
-                blocks += self._blocks([(label, text)], f"trvs cat-object {blob}")
-        return blocks
+        return [
+            block
+            for label, blob in sorted(record.files.items())
+            if label.startswith(prefix)
+            for block in self._blocks([(label, self._text(label, blob))], f"trvs cat-object {blob}")
+        ]
 
-    def _blocks(self, texts: Iterable[tuple[str, str]], whole: str) -> list[Document]:
+    def _text(self, label: str, blob: str | None) -> Text:
+        """Stream a blob, unless it is one short line of JSON, which is easier to read laid out."""
+        if blob and label.endswith(".json") and self._store.size(blob) <= _LAID_OUT_BYTES:
+            text = _decoded(self._store.read(blob))
+            with contextlib.suppress(ValueError, RecursionError):
+                if "\n" not in text.strip():
+                    return json.dumps(json.loads(text), indent=1, ensure_ascii=False)
+        pieces = self._store.stream(blob) if blob else ()
+        return codecs.iterdecode(pieces, "utf-8", "backslashreplace")
+
+    def _process(self, found: Explanation) -> Iterator[tuple[str, Text]]:
+        yield "stdout", self._text("", found.event.stdout_digest)
+        yield "stderr", self._text("", found.event.stderr_digest)
+        yield "Command", shlex.join(found.event.command)
+
+    def _blocks(self, texts: Iterable[tuple[str, Text]], whole: str) -> list[Document]:
         """A long text keeps both its ends, since a log's verdict comes last."""
         blocks, half = [], self._limit // 2
         for title, text in texts:
-            if text:
-                cut = len(text) - 2 * half
-                parts = [text[:half], text[-half:]] if cut > 0 else [text]
+            head, tail, cut = "", "", -2 * half
+            for piece in [text] if isinstance(text, str) else text:
+                cut += len(piece)
+                room = half - len(head)
+                head, tail = head + piece[:room], (tail + piece[room:])[-half:]
+            if head:
+                parts = [head, tail] if cut > 0 else [head + tail]
                 number = self._shelf.put(list(map(printable, parts)))
                 note = {"cut": cut, "whole": whole} if cut > 0 else {}
                 blocks.append({"title": printable(title), "text": number, **note})
@@ -113,9 +134,3 @@ def _citation(cited: object) -> str:
         return json.dumps(cited)
     lines = f"{cited.get('start_line')}-{cited.get('end_line')}"
     return f"{cited.get('path')}:{lines}\n{cited.get('quote', '')}"
-
-
-def _process(found: Explanation) -> Iterator[tuple[str, str]]:
-    yield "stdout", _decoded(found.stdout)
-    yield "stderr", _decoded(found.stderr)
-    yield "Command", shlex.join(found.event.command)

@@ -11,7 +11,7 @@ from traaviis.objects import ids, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Change
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal, UsageFault
+from traaviis.objects.refusal import Refusal, TaskFault, UsageFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.sandbox import system
 from traaviis.sandbox.launch import Mount
@@ -146,6 +146,8 @@ class AdmittedAgent:
         """`imports` says that the task sets PYTHONPATH, which is not meant for the agent itself."""
         words = list(self.agent.argv)
         argv = [word.replace("{objective}", objective) for word in words]
+        if argv != words:
+            _require_room(argv, objective)
         recorded = [
             os.path.basename(word) if re.fullmatch(r"/\S*[^/\s]", word) else word for word in words
         ]
@@ -174,6 +176,19 @@ class AdmittedAgent:
 
     def _find(self) -> Program:
         return self._program.get(None, lambda: find_program(self._program_name))
+
+
+def _require_room(argv: Sequence[str], objective: str) -> None:
+    """Linux bounds each argument, and all together. The variables need some of the latter."""
+    sizes = [len(word.encode()) + 1 for word in argv]
+    each, together = 32 * os.sysconf("SC_PAGESIZE"), os.sysconf("SC_ARG_MAX") // 2
+    if max(sizes) > each or sum(sizes) > together:
+        raise TaskFault(
+            "LAUNCH_FAILED",
+            f"the objective has {len(objective.encode())} bytes, which is too long for the agent's "
+            f"command line: an argument may have {each - 1}",
+            "have the agent read it from the JSON file that $TRVS_TASK names, or shorten it",
+        )
 
 
 def _isolated(program: Program) -> Sequence[str]:

@@ -183,7 +183,8 @@ class Importer:
             raise _mismatch(f"{_CLOSURE_PACK} is missing")
         episode_id, held = _unpack(batch, root / _CLOSURE_PACK, "episode")
         members, contents, snapshot_id = _layout(batch, episode_id)
-        _require_closure(held, closure(batch, [episode_id], stop=lambda oid: oid == snapshot_id))
+        needed = closure(batch, [episode_id], stop=lambda oid: oid == snapshot_id, held=set(held))
+        _require_closure(held, needed)
         expected_files = {
             *contents,
             INDEX,

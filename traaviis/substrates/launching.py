@@ -3,13 +3,14 @@
 import dataclasses
 import os
 import stat
+import warnings
 from collections.abc import Container
 from pathlib import Path
 
 from traaviis.kernel.protocol import Notes
 from traaviis.objects import paths, trees
 from traaviis.objects.canonical import Document, canonical
-from traaviis.objects.documents import TaskSpec
+from traaviis.objects.documents import NOTES_LEFT_OUT, TaskSpec
 from traaviis.objects.store import Batch
 from traaviis.sandbox.launch import Launch, Mount
 from traaviis.sandbox.sandbox import Sandbox
@@ -22,6 +23,7 @@ DEFAULT_TIMEOUT = 1800
 MAX_NOTES = 256
 MAX_NOTES_BYTES = 64 << 20
 
+_MAX_NAMED = 1000
 _EXCHANGE = "/trvs"
 
 
@@ -75,10 +77,12 @@ def launch_agent(
                 allowed_hosts=given.allow_hosts,
             )
         )
-        kept = _read_notes(exchange, secrets)
+        kept, lost = _read_notes(exchange, secrets)
     stdout, stderr = (secrets.scrub_head(each, limit) for each in (outcome.stdout, outcome.stderr))
     if given.transcript:
         kept[given.transcript] = secrets.scrub_head(outcome.stdout, transcript_bytes)
+        if outcome.stdout_truncated or len(outcome.stdout) > transcript_bytes:
+            lost.insert(0, f"{given.transcript}: cut at {transcript_bytes >> 20} MiB")
     facts = {
         "execution_facts_version": "residency.execution-facts.v1",
         "runner": sandbox.facts(),
@@ -90,8 +94,15 @@ def launch_agent(
             "stderr_truncated": outcome.stderr_truncated or len(outcome.stderr) > limit,
         },
     }
+    if setting.conversation:
+        facts["agent_command"] = invocation.recorded  # A film, unlike a trace, holds no command.
+    files = {f"agent/{name}": batch.put(data) for name, data in kept.items()}
+    if lost:
+        more = [f"and {len(lost) - _MAX_NAMED} more"] if len(lost) > _MAX_NAMED else []
+        files[NOTES_LEFT_OUT] = batch.put("\n".join([*lost[:_MAX_NAMED], *more, ""]).encode())
+        warnings.warn(f"not all notes were kept (`trvs show` lists them): {lost[0]}", stacklevel=1)
     notes = Notes(
-        {f"agent/{name}": batch.put(data) for name, data in kept.items()},
+        files,
         {"agent": round(outcome.seconds, 3)},
         usage_of(kept, kept.get(given.transcript or "", stdout)),
     )
@@ -99,17 +110,26 @@ def launch_agent(
     return AgentRun(invocation.recorded, keys, stdout, stderr, facts, notes, outcome.disturbed)
 
 
-def _read_notes(exchange: Path, secrets: Secrets) -> dict[str, bytes]:
-    """Return the regular files that the agent left in its notes, smallest first while they fit."""
-    sizes = {
-        path: status.st_size
+def _read_notes(exchange: Path, secrets: Secrets) -> tuple[dict[str, bytes], list[str]]:
+    """Return the agent's notes, smallest first while they fit, and a line for each other."""
+    found = sorted(
+        (status.st_size, path.removeprefix("notes/"), stat.S_ISREG(status.st_mode))
         for path, status in walk_left_behind(exchange)
-        if path.startswith("notes/") and stat.S_ISREG(status.st_mode) and paths.is_safe(path)
-    }
-    notes, room = {}, MAX_NOTES_BYTES
-    for path in sorted(sizes, key=lambda path: (sizes[path], path))[:MAX_NOTES]:
-        room -= sizes[path]
-        if room >= 0:
-            name = secrets.scrub_text(os.path.relpath(path, "notes"))
-            notes[name] = secrets.scrub((exchange / path).read_bytes())
-    return notes
+        if path.startswith("notes/") and not stat.S_ISDIR(status.st_mode)
+    )
+    notes: dict[str, bytes] = {}
+    lost, room = [], MAX_NOTES_BYTES
+    for size, path, is_regular in found:
+        name = secrets.scrub(os.fsencode(path)).decode(errors="backslashreplace")
+        if not (is_regular and paths.is_safe(path)):
+            lost.append(f"{name}: not a regular file with a plain name")
+        elif len(notes) >= MAX_NOTES:
+            lost.append(f"{name}: past the limit of {MAX_NOTES} notes")
+        elif size > room:
+            lost.append(
+                f"{name}: {size} bytes, past the limit of {MAX_NOTES_BYTES >> 20} MiB in all"
+            )
+        else:
+            room -= size
+            notes[name] = secrets.scrub((exchange / "notes" / path).read_bytes())
+    return notes, lost
