@@ -81,6 +81,13 @@ class Cache:
         self._in_use[str(entry.path)] = entry
         return entry
 
+    def shared(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
+        """Like `entry`, but one that is still in use is not checked again: that walks all of it."""
+        held = self._in_use.get(str(self._folder(kind, key) / CONTENT))
+        return (
+            held if isinstance(held, Entry) and held.is_present() else self.entry(kind, key, build)
+        )
+
     @property
     def is_building(self) -> bool:
         """Say whether this thread is inside a `build`, whose result will be kept."""
