@@ -52,7 +52,8 @@ def shared_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRVS_CACHE_DIR", str(cache))
         # The tools that tests name are then the same whichever way pytest was started.
-        patch.setenv("PATH", f"/usr/local/bin:/usr/bin:/bin:{os.environ['PATH']}")
+        node = os.path.realpath(f"{sys.prefix}/node")
+        patch.setenv("PATH", f"{node}:/usr/local/bin:/usr/bin:/bin:{os.environ['PATH']}")
         for name in ("TRVS_DIR", "TRVS_WORKSPACE", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         # No test may pick up a real key, or a real model's address.

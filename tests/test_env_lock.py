@@ -14,7 +14,7 @@ from traaviis.sandbox.launch import Confinement, Launch
 from traaviis.sandbox.sandbox import Sandbox
 
 OWN = pythons.OWN_VERSION
-# `scripts/setup dev` installs both.
+# `scripts/test` installs both.
 OTHER = {"3.14": "3.15"}.get(OWN, "3.14")
 SAY = "import sys; print('%d.%d' % sys.version_info[:2])"
 

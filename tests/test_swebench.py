@@ -262,7 +262,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, form):
         ('[{"instance_id": "a", "patch": "x"}]', "record 1.*`model_patch`"),
         (b'["\xe9"]', "not UTF-8"),
         (b"PAR1 and no more", "Parquet"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "recursion|Stack overflow"),
     ],
     ids=range(6),
 )

@@ -13,7 +13,9 @@ EXTRAS = {"mcp", "pyarrow", "ray", "s3fs", "starlette", "uvicorn"}
 ON_MACOS = """
 import os, platform, sys
 platform.system = lambda: "Darwin"
-del os.eventfd, os.sched_getaffinity, os.memfd_create, sys.argv[0]
+for name in ("eventfd", "sched_getaffinity", "memfd_create"):
+    vars(os).pop(name, None)
+del sys.argv[0]
 from traaviis.cli import main
 main()
 """

@@ -143,6 +143,7 @@ def trvs() -> None:
 
 
 def main() -> NoReturn:
+    _insist_on_utf_8()
     # Commands make many objects and few cycles, and nothing needs collecting on the way out.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -173,6 +174,17 @@ def main() -> NoReturn:
         # Python's own exit code for this would read as a verdict.
         hint = "this is a bug in trvs; run it again with TRVS_DEBUG=1, and report what that prints"
         _refuse(MachineFault("INTERNAL_ERROR", repr(failure)[:500], hint))
+
+
+def _insist_on_utf_8() -> None:
+    """Python 3.14 spells names, arguments and text as the locale does, which would move ids.
+
+    Only a new start changes all of them. A program that calls `main` itself is not started again.
+    """
+    is_command = os.path.basename(sys.argv[0]) in ("trvs", "__main__.py")
+    if is_command and sys.getfilesystemencoding() != "utf-8":
+        argv = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, argv, os.environ | {"PYTHONUTF8": "1"})
 
 
 def _refuse(refusal: Refusal) -> NoReturn:

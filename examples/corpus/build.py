@@ -33,7 +33,7 @@ def unpack(project: str, release: dict[str, str], destination: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=DOWNLOADS) as staging:
         if not archive.exists():
             pin = f"{project}=={release['version']}"
-            Index().download(pin, sys.version_info[:2], [release["sha256"]], Path(staging))
+            Index().download(pin, sys.version_info[:3], [release["sha256"]], Path(staging))
             Path(staging, archive.name).rename(archive)
     destination.mkdir()
     options = ["--no-same-owner", "--strip-components=1", "-C", destination]
@@ -44,7 +44,7 @@ def unpack(project: str, release: dict[str, str], destination: Path) -> Path:
 def build(out: Path) -> None:
     lines, fixes = ['name = "repairs"'], {}
     (out / "subjects").mkdir(parents=True)
-    for bug in json.loads(Path(__file__).with_name("repairs.json").read_text())["tasks"]:
+    for bug in json.loads(Path(__file__).with_name("repairs.json").read_bytes())["tasks"]:
         name = bug["id"]
         unpack(bug["project"], bug["old"], out / "subjects" / name)
         new = unpack(bug["project"], bug["new"], out / "new")
@@ -68,8 +68,8 @@ def build(out: Path) -> None:
         test["fail_to_pass"] = bug["fail_to_pass"]
         for header, table in (("\n[[task]]", keys), ("[[task.test]]", test)):
             lines += [header, *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
-    (out / "env.toml").write_text("\n".join(lines) + "\n")
-    (out / "fixer.py").write_text(FIXER.format(fixes=fixes))
+    (out / "env.toml").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    (out / "fixer.py").write_text(FIXER.format(fixes=fixes), encoding="utf-8")
 
 
 if __name__ == "__main__":

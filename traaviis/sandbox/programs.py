@@ -136,7 +136,8 @@ def _mounts_along(path: str) -> Iterator[Mount]:
 def _base_of_environment(prefix: Path) -> Path | None:
     """Return the install that a virtual environment takes its standard library from."""
     settings = prefix / "pyvenv.cfg"
-    home = re.search(r"(?m)^home *= *(.+)", settings.read_text()) if settings.exists() else None
+    text = os.fsdecode(settings.read_bytes()) if settings.exists() else ""
+    home = re.search(r"(?m)^home *= *(.+)", text)
     if home is None or system.is_visible(python := f"{home[1].strip()}/python"):
         return None
     return _install_prefix(python)
