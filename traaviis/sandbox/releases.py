@@ -19,6 +19,9 @@ from traaviis.sandbox.toolchains import Toolchain
 # Careless wheels install these, so they do not say whose release one is.
 NOBODYS_MODULES = frozenset({"test", "tests", "docs", "examples", "setup", "conftest"})
 
+# What `setup` installed, or an editable install, which holds no code.
+_FROM_THE_WORKSPACE = rf'"editable"|"file://{WORKSPACE}'
+
 # It stands in for a module that the subject has too, as an editable install would.
 _REDIRECT = """\
 import sys
@@ -96,7 +99,7 @@ def _covers(
     hidden = set(shared)
     for info in site.glob("*.*-info"):
         named = _plain(info.stem.partition("-")[0]) in names
-        if not (named or shared) or '"editable"' in _text(info / "direct_url.json"):
+        if not (named or shared) or re.search(_FROM_THE_WORKSPACE, _text(info / "direct_url.json")):
             continue
         rows = csv.reader(_text(info / "RECORD").splitlines())
         files = {Path(os.path.normpath(site / row[0])) for row in rows if row}
