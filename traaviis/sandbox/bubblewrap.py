@@ -8,7 +8,8 @@ import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.sandbox import system
@@ -41,6 +42,13 @@ def unavailable(cause: str) -> Refusal:
     )
 
 
+class Masks(NamedTuple):
+    # Folders among the system's to empty. A launch's own mounts may show parts of them again.
+    projects: list[str]
+    # What no mount may show.
+    answers: list[Mount]
+
+
 class Bubblewrap:
     def __init__(self, cache: Cache) -> None:
         program = shutil.which("bwrap")
@@ -67,9 +75,7 @@ class Bubblewrap:
             self._etc = system.etc(self._cache)
         return Mount(str(self._etc.path), "/etc")
 
-    def run(
-        self, launch: Launch, masks: Iterable[Mount], limits: Limits, supervisor: Supervisor
-    ) -> Outcome:
+    def run(self, launch: Launch, masks: Masks, limits: Limits, supervisor: Supervisor) -> Outcome:
         """Run to the end. When this returns, no process of the sandbox is left."""
         copy = launch.workspace
         covered = system.is_visible(f"{launch.workdir}/") or launch.workdir.startswith(_OWN_MOUNTS)
@@ -81,7 +87,7 @@ class Bubblewrap:
     def _run(
         self,
         launch: Launch,
-        masks: Iterable[Mount],
+        masks: Masks,
         limits: Limits,
         supervisor: Supervisor,
         root: list[str],
@@ -140,9 +146,7 @@ class Bubblewrap:
         watchdog.look_at_disks()
         return dataclasses.replace(outcome, disturbed=watchdog.full or outcome.disturbed)
 
-    def _words(
-        self, launch: Launch, masks: Iterable[Mount], limits: Limits, root: list[str]
-    ) -> list[str]:
+    def _words(self, launch: Launch, masks: Masks, limits: Limits, root: list[str]) -> list[str]:
         words = [*_ISOLATION]
         if not launch.network:
             words.append("--unshare-net")
@@ -153,6 +157,8 @@ class Bubblewrap:
         elif self.offers("--size"):
             words += ["--size", str(limits.disk), "--tmpfs", "/"]
         words += [*self._system_words, "--ro-bind", str(self._etc.path), "/etc"]
+        projects = list(filter(os.path.isdir, masks.projects))
+        words += [word for project in projects for word in ("--tmpfs", project)]
         words += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", HOME]
         words += ["--dir", "/var/tmp"]
         if os.geteuid() == 0:
@@ -166,7 +172,11 @@ class Bubblewrap:
         words += _mount_words(
             [*(system.network_mounts() if launch.network else ()), *launch.mounts]
         )
-        for mask in masks:
+        writable = {launch.workdir, *(mount.target for mount in launch.mounts if mount.writable)}
+        words += [
+            word for each in projects if each not in writable for word in ("--remount-ro", each)
+        ]
+        for mask in masks.answers:
             if os.path.isdir(mask.source):
                 words += ["--tmpfs", mask.target, "--remount-ro", mask.target]
             elif os.path.exists(mask.source):

@@ -13,7 +13,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Disturbed, MachineFault, Refusal, UsageFault
 from traaviis.objects.scratch import Scratch
-from traaviis.sandbox import bubblewrap, surroundings, unconfined
+from traaviis.sandbox import bubblewrap, surroundings, system, unconfined
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.disturbance import (
     DELETED,
@@ -61,6 +61,7 @@ class Sandbox:
         self._idle_copies: list[Copy] = []
         self._copied_bytes = 0
         self._hidden: set[str] = set()
+        self._projects: set[str] = set()
         self._masks: dict[Mount, list[Mount]] = {}
         self._cancellers = 0
         self._unused_folders: set[str] = set()
@@ -84,6 +85,8 @@ class Sandbox:
             if self.bubblewrap and not self.overlays:
                 self.require_working()
             self.hide([self.cache.root])
+            with contextlib.suppress(FileNotFoundError):
+                self._withhold([os.getcwd()])
         except BaseException:
             stack.close()
             raise
@@ -95,9 +98,11 @@ class Sandbox:
         return {"profile": "traaviis.bubblewrap.v1", "limits": dict(vars(self.confinement.limits))}
 
     def hide(self, places: Iterable[str | Path]) -> None:
-        """Mask host paths inside any mount that would show them."""
+        """Mask host paths inside any mount that would show them, and under /usr their projects."""
+        real = set(map(os.path.realpath, places))
+        self._withhold(real)
         with self._guard:
-            self._hidden.update(map(os.path.realpath, places))
+            self._hidden.update(real)
             self._masks = {}
 
     @property
@@ -248,10 +253,20 @@ class Sandbox:
                 from traaviis.sandbox.proxy import proxied
 
                 launch = stack.enter_context(proxied(launch))
-            mounts = (*self.bubblewrap.system_mounts, *launch.mounts)
-            masks = dict.fromkeys(mask for mount in mounts for mask in self._masks_in(mount))
+            with self._guard:
+                projects = sorted(self._projects)
+            covered = tuple(f"{project}/" for project in projects)
+            in_system = (m for each in self.bubblewrap.system_mounts for m in self._masks_in(each))
+            inside = [mask for mask in in_system if not f"{mask.target}/".startswith(covered)]
+            inside += [mask for mount in launch.mounts for mask in self._masks_in(mount)]
+            masks = bubblewrap.Masks(projects, list(dict.fromkeys(inside)))
             limits = launch.limits or self.confinement.limits
             return self.bubblewrap.run(launch, masks, limits, self._supervisor)
+
+    def _withhold(self, places: Iterable[str]) -> None:
+        projects = set(filter(None, map(system.withhold_project, places)))
+        with self._guard:
+            self._projects |= projects
 
     def _new_name(self, parent: Path | None) -> tuple[Guarded, Path]:
         def make() -> Guarded:

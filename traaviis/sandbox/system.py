@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -28,10 +29,39 @@ _WRITTEN = {
     "resolv.conf": "",
 }
 
+# The folders that hold the system's programs. Anything else in /usr is somebody's own.
+_SYSTEMS_OWN = re.compile(
+    r"/nix/store|(/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|include|share|etc|[^/]+-linux-[^/]+)"
+)
+_PROJECT_MARKS = (".git", ".trvs", "env.toml", "TRAAVIIS_BUNDLE.json")
+
+# Shared by all sandboxes of the process. One that has no need of an item only mounts a bit more.
+_withheld: set[str] = set()
+
 
 def is_visible(path: str) -> bool:
     """Say whether every sandbox sees a host path where the host has it."""
-    return path.startswith((*(f"{folder}/" for folder in _PROGRAM_FOLDERS), "/etc/alternatives/"))
+    shown = (*(f"{folder}/" for folder in _PROGRAM_FOLDERS), "/etc/alternatives/")
+    return path.startswith(shown) and _withheld.isdisjoint([path, *map(str, Path(path).parents)])
+
+
+def withhold_project(place: str) -> str | None:
+    """Return the project around a place, if it lies in a folder that every sandbox is shown.
+
+    From then on it does not count as visible, so programs in it are mounted like any others.
+    """
+    if not place.startswith(tuple(f"{folder}/" for folder in _PROGRAM_FOLDERS)):
+        return None
+    among_programs = False
+    for folder in map(str, (*reversed(Path(place).parents), place)):
+        if _SYSTEMS_OWN.fullmatch(folder):
+            among_programs = True
+        elif folder in ("/", "/nix", "/usr", "/usr/local") or not os.path.isdir(folder):
+            continue
+        elif not among_programs or any(os.path.lexists(f"{folder}/{m}") for m in _PROJECT_MARKS):
+            _withheld.add(folder)
+            return folder
+    return None
 
 
 def program_mounts() -> list[Mount]:

@@ -151,7 +151,7 @@ class Copy(Workspace):
             return
         self._make(self.root)
         with self._checked(), blaming():
-            self._restore(path for path, _ in files.walk(self.checkout.path))
+            self._restore(sorted(path for path, _ in files.walk(self.checkout.path)))
 
     def mount_options(self, target: str) -> list[str]:
         return ["--bind", str(self.root), target]

@@ -19,7 +19,9 @@ from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.options import confinement_options, jobs_option
 from traaviis.plumbing.write_environment import write_environment
 from traaviis.porcelain.importing.options import into_option, report_import
+from traaviis.sandbox.disturbance import disturbed
 from traaviis.sandbox.launch import Confinement, Mount
+from traaviis.substrates.answers import note_origins
 from traaviis.substrates.authoring import read_source, require_distinct
 from traaviis.substrates.launching import DEFAULT_TIMEOUT
 from traaviis.substrates.repository.diffs import render_diff
@@ -59,6 +61,7 @@ def import_harbor(
         tasks = [task for task in results.values() if isinstance(task, dict)]
         if tasks:
             write_lab(lab, Path(into).resolve().name, {}, tasks)
+            note_origins(lab, Path(into), folders)
     left_out = {name: cause for name, cause in results.items() if isinstance(cause, str)}
     return Imported(Path(into), [task["name"] for task in tasks], left_out)
 
@@ -89,6 +92,8 @@ def _try(fixture: Fixture, solution: Path) -> str:
                 mounts=[*setting.mounts, Mount(str(solution), "/solution")],
             )
         )
+        if outcome.disturbed:
+            raise disturbed(outcome.disturbed)
         change = fixture.change_in(workspace, batch).changes
     is_blank = all(line.lstrip()[:1] in b"#" for line in script.splitlines())
     if not is_blank and not (solved := grade(fixture, change, batch)).passes:

@@ -14,6 +14,7 @@ from traaviis.objects.refusal import UsageFault
 from traaviis.plumbing.console import json_option, say
 from traaviis.porcelain.importing import options
 from traaviis.sandbox.git import git
+from traaviis.substrates.answers import note_origins
 
 
 def import_swebench(
@@ -64,6 +65,7 @@ def import_swebench(
         }
         if tasks:
             write_lab(folder, into.resolve().name, defaults, list(tasks.values()))
+            note_origins(folder, into, [Path(file), *clones.values()])
     return Imported(into, list(tasks), left_out)
 
 

@@ -18,6 +18,7 @@ from traaviis.objects.store import Batch
 from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
 from traaviis.sandbox.git import git, git_environment
 from traaviis.substrates import shortcuts
+from traaviis.substrates.repository.changes import is_cache
 
 type Excluded = Callable[[str], bool]
 type Listing = Iterator[tuple[str, os.stat_result]]
@@ -50,8 +51,8 @@ def freeze_folder(
 ) -> str | None:
     """Store what git does not ignore if the folder is in a work tree, and else all of it.
 
-    Return the snapshot's id, or None if there is no file. Files whose stamps are as they were
-    the last time are not read again.
+    Tools' caches are left out unless git tracks them. Return the snapshot's id, or None if there
+    is no file. Files whose stamps are as they were the last time are not read again.
     """
     began = time.time_ns()
     stamps = _stamps(root, excluded, whole)
@@ -178,20 +179,29 @@ def _git_blob(reader: subprocess.Popen[bytes], name: str) -> Iterator[bytes]:
 
 
 def _is_tracked_by_git(root: Path) -> bool:
-    holders = git_folders(root.resolve())
+    holders = [each for each in git_folders(root.resolve()) if each.is_file() or os.listdir(each)]
     if not holders:
         return False
-    inside = git(root, *_ANY_OWNER, "rev-parse", "--is-inside-work-tree", allowed=(0, 128))
-    if inside.strip() != b"true":
-        return False
+    # Named outright, since git passes over a repository that it cannot read for one further up.
+    named = (f"--git-dir={holders[0]}", "rev-parse", "--is-bare-repository")
+    try:
+        if git(holders[0].parent, *_ANY_OWNER, *named).strip() != b"false":
+            raise UsageFault("GIT_FAILED", f"{holders[0]} is set to be bare", "")
+    except UsageFault as refusal:
+        raise UsageFault(
+            refusal.code,
+            f"cannot tell which files of {root} are ignored: {refusal.cause}",
+            f"repair {holders[0]} or upgrade git; to freeze every file, copy them out of it",
+        ) from refusal
     # A folder that is ignored as a whole is no part of the project around it.
     own = holders[0].parent == root.resolve()
     return own or not git(root, *_ANY_OWNER, "check-ignore", f"{root.resolve()}", allowed=(0, 1))
 
 
 def _unignored(root: Path, excluded: Excluded) -> Listing:
-    listing = git(root, *_ANY_OWNER, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    listed = dict.fromkeys(line.rstrip("/") for line in _lines(listing))
+    options = ("-z", "-t", "--cached", "--others", "--exclude-standard")
+    lines = _lines(git(root, *_ANY_OWNER, "ls-files", *options))
+    is_tracked = {line[2:].rstrip("/"): line[0] != "?" for line in lines}
     top = str(root)
 
     @functools.cache
@@ -201,8 +211,10 @@ def _unignored(root: Path, excluded: Excluded) -> Listing:
             is_shadowed(folder.rpartition("/")[0]) or os.path.islink(f"{top}/{folder}")
         )
 
-    for path in listed:
+    for path, tracked in is_tracked.items():
         if is_shadowed(path.rpartition("/")[0]) or _left_out(path, excluded):
+            continue
+        if not tracked and _is_by_product(top, path):
             continue
         try:
             status = os.lstat(f"{top}/{path}")
@@ -220,12 +232,23 @@ def _nested(root: Path, folder: str, excluded: Excluded) -> Listing:
 
 
 def _everything(root: Path, excluded: Excluded) -> Listing:
+    top = str(root)
+
     def wanted(path: str, entry: os.DirEntry[str]) -> bool:
-        return entry.name not in paths.NEVER_IN_A_TREE and not excluded(path)
+        return not (excluded(path) or _is_by_product(top, path))
 
     for path, entry in files.walk(root, wanted):
         if not entry.is_dir(follow_symlinks=False) and wanted(path, entry):
             yield path, entry.stat(follow_symlinks=False)
+
+
+def _is_by_product(top: str, path: str) -> bool:
+    """A cache may come from a run of the fixed code. Loose bytecode with no source is data."""
+    if not is_cache(path):
+        return False
+    source = path[:-1]
+    is_loose = path.endswith((".pyc", ".pyo")) and not is_cache(source)
+    return not is_loose or os.path.exists(f"{top}/{source}")
 
 
 def _left_out(path: str, excluded: Excluded) -> bool:
