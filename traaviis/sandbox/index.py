@@ -24,7 +24,7 @@ class Index:
     def __init__(self) -> None:
         from traaviis.sandbox.index_settings import places
 
-        self.urls, self.folders = places()
+        self.urls, self.folders, self.pooled = places()
 
     def uv_options(self) -> list[str]:
         options = [f"--find-links={place}" for place in self.folders]
@@ -39,10 +39,13 @@ class Index:
         folder: Path,
     ) -> None:
         """Save the best file that meets a requirement, and has one of the hashes if given."""
+        from packaging.requirements import Requirement
+        from packaging.utils import canonicalize_name
         from unearth import PackageFinder, TargetPython
         from unearth.auth import MultiDomainBasicAuth
         from unearth.fetchers import PyPIClient
 
+        name = canonicalize_name(Requirement(requirement).name)
         allowed = {"sha256": [digest.removeprefix("sha256:") for digest in hashes or ()]}
         wanted = set(allowed["sha256"])
 
@@ -66,7 +69,9 @@ class Index:
                 best: Package | None = None
                 # As with uv, an index is asked only if those before it have nothing.
                 for url in self.urls or [""]:
-                    finder.sources = [{"url": url, "type": "index"}] if url else []
+                    # The finder raises for a name that a folder lacks.
+                    has = "://" in url or (bool(url) and Path(url, name).is_dir())
+                    finder.sources = [{"url": url, "type": "index"}] if has else []
                     for place in self.folders:
                         finder.add_find_links(place)
                     matches = finder.find_matches(

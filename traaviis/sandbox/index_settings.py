@@ -7,6 +7,7 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -41,9 +42,17 @@ class _Settings(Struct, rename="kebab"):
         return [each.url for each in self.index if not (each.default or each.explicit)]
 
 
-def places() -> tuple[list[str], list[str]]:
-    """Return the indexes, in the order to ask them, and the folders or pages of files."""
-    sources = [_variables(), *_uv_files(), _pip_files()]
+class Places(NamedTuple):
+    # In the order to ask them.
+    indexes: list[str]
+    # Folders or pages of files.
+    links: list[str]
+    # Whether a later index may supply a version that an earlier one lacks, as with pip's extras.
+    pooled: bool
+
+
+def places() -> Places:
+    sources = [_variables(), *_uv_files(), pip := _pip_files()]
     named = [url for source in sources for url in source.others()]
     extra = next(filter(None, (source.extra_index_url for source in sources)), [])
     main = next(filter(None, (source.main() for source in sources)), None)
@@ -55,7 +64,12 @@ def places() -> tuple[list[str], list[str]]:
             break
     # The first index that has a name supplies it, so no stranger's package can stand in.
     urls.sort(key=lambda url: "://pypi.org/" in url)
-    return _usable(urls), _usable([place for source in sources for place in source.find_links])
+    # A folder in pip.conf is a machine's stock of wheels, and must not hide newer releases.
+    urls.sort(key=lambda url: url in pip.extra_index_url and url.startswith(("file:", "/")))
+    of_pip = [*pip.extra_index_url, *os.environ.get("PIP_EXTRA_INDEX_URL", "").split()]
+    served = {url for url in urls if url.startswith("http")}
+    links = [place for source in sources for place in source.find_links]
+    return Places(_usable(urls), _usable(links), not served.isdisjoint(of_pip))
 
 
 def _usable(places: list[str]) -> list[str]:
