@@ -6,7 +6,7 @@ import os
 import threading
 
 import pytest
-from support import ANSWER, wheel
+from support import ANSWER, wheel, write
 
 from traaviis.sandbox.index import Index
 
@@ -93,6 +93,21 @@ def test_the_public_index_comes_last_where_the_user_names_it_too(bench, index):
         "TOOLCHAIN_UNAVAILABLE", "pack", "lab"
     )
     assert set(went_outside(index)) == {"pypi.org:443"}
+
+
+def test_pips_extra_indexes_do_not_hide_a_release_on_the_main_one(bench, index):
+    old = {"tiny-0.9-py3-none-any.whl": wheel("tiny", {}, version="0.9")}
+    old["index.html"] = '<a href="tiny-0.9-py3-none-any.whl">old</a>'
+    write(bench / "stock/tiny", old)
+    (bench / "empty").mkdir()
+    extras = f"{(bench / 'empty').as_uri()} {(bench / 'stock').as_uri()}"
+    conf = f"[global]\nindex-url = {index.url}\nextra-index-url = {extras}\n"
+    bench.shell_lab(extra='requirements = ["tiny"]').write({".config/pip/pip.conf": conf})
+    bench.pack()
+    assert 'version = "1.0"' in (bench / "lab/env.lock").read_text()
+    bench.env |= {"PIP_INDEX_URL": (bench / "stock").as_uri(), "PIP_EXTRA_INDEX_URL": index.url}
+    bench.shell_lab(extra='requirements = ["tiny<1"]').pack()
+    assert 'version = "0.9"' in (bench / "lab/env.lock").read_text()
 
 
 @pytest.mark.parametrize("file", [".config/pip/pip.conf", "uv.toml"])

@@ -33,11 +33,14 @@ def resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int = 0) -> li
         raise toolchain_unavailable(f"build requirements nest too deep at {wanted[0]}")
     requirements = [_checked(text) for text in wanted]
     release = wheelhouse.interpreter.release
-    python = minor(release) or release
+    # Some packages shun the first few releases of a Python, so ours is tried next.
+    tries = [[f"--python-version={python}"] for python in (minor(release), release)]
+    if wheelhouse.index.pooled:
+        tries += [[*options, "--index-strategy=unsafe-first-match"] for options in tries]
     from_source: dict[tuple[str, str], LockedPackage] = {}
     with wheelhouse.sandbox.folder(on_disk=True) as built:
         # uv is forbidden to build. Each package that it then misses is built in the sandbox.
-        while (done := _compile(wheelhouse, requirements, python, built)).returncode:
+        while (done := _compile(wheelhouse, requirements, tries[0], built)).returncode:
             complaint = " ".join(done.stderr.split())
             missing = _NEEDS_BUILDING.search(complaint)
             if missing and len(from_source) < _MAX_SOURCE_PACKAGES:
@@ -46,12 +49,11 @@ def resolve(wheelhouse: Wheelhouse, wanted: Sequence[str], depth: int = 0) -> li
                     wheel = only_file(wheelhouse.wheel(package).path)
                     (built / wheel.name).symlink_to(wheel)
                     continue
-            if python == release:
+            del tries[0]
+            if not tries:
                 raise toolchain_unavailable(
                     f"cannot lock {', '.join(wanted)} for Python {release}: {complaint}"
                 )
-            # Some packages shun the first few releases of a Python.
-            python = release
 
     def complete(package: LockedPackage) -> LockedPackage:
         if source := from_source.get((package.name, package.version)):
@@ -93,15 +95,12 @@ def _checked(text: str) -> str:
 
 
 def _compile(
-    wheelhouse: Wheelhouse, requirements: list[str], python: str, built: Path
+    wheelhouse: Wheelhouse, requirements: list[str], options: list[str], built: Path
 ) -> subprocess.CompletedProcess[str]:
     command = [wheelhouse.uv, "pip", "compile", "-", "--no-build", "--no-config", "--no-sources"]
     command += ["--universal", "--generate-hashes", "--no-header", "--no-annotate"]
     command += ["--color=never", f"--python={wheelhouse.interpreter.program.path}"]
-    command += [
-        f"--python-version={python}",
-        f"--find-links={built}",
-    ]
+    command += [*options, f"--find-links={built}"]
     command += wheelhouse.index.uv_options()
     # The index is given above; uv's other settings could change what a requirement means.
     kept = (
