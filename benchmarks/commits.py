@@ -29,7 +29,7 @@ from common import (
 COMMITS = int(sys.argv[1]) if sys.argv[1:] else 200
 FILES, CHANGED = 5000, 3
 ROUNDS = 3
-CACHE_LIMIT = 256 << 20
+CACHE_LIMIT = 1 << 30
 
 
 def write_history(name: str, sources: Path, files: int, changed: int) -> Path:

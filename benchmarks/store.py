@@ -3,7 +3,6 @@
 import functools
 import json
 import random
-import shutil
 import time
 from pathlib import Path
 
@@ -22,10 +21,6 @@ from common import (
 )
 
 from traaviis import Store
-from traaviis.objects.documents import load
-from traaviis.objects.trees import Snapshot
-from traaviis.sandbox.cache import Cache
-from traaviis.sandbox.checkouts import checkout
 
 ROUNDS = 7
 
@@ -77,36 +72,16 @@ def bytes_in_use() -> int:
     return disk_use("store/objects") + sum(c["psize"] * c[kind] for c in counts for kind in pages)
 
 
-def second_snapshot(django: Path, first: str) -> None:
+def second_snapshot(django: Path) -> None:
     before = bytes_in_use()
     for file in sorted(django.glob("django/**/*.py"))[::80][:10]:
         file.write_bytes(file.read_bytes() + b"# changed\n")
-    second = run(TRVS, "write-snapshot", django).decode().strip()
+    run(TRVS, "write-snapshot", django)
     row(
         "A second Django snapshot, ten files changed",
         f"{(bytes_in_use() - before) / 1000:.0f} KB",
         "500 KB",
     )
-    (django / "README.rst").write_text("changed")
-    third = run(TRVS, "write-snapshot", django).decode().strip()
-
-    def check_out(snapshot: str) -> float:
-        if snapshot == first:
-            shutil.rmtree("cache", ignore_errors=True)
-        with Store() as store:
-            began = time.perf_counter()
-            checkout(Cache(), store, snapshot, load(store, snapshot, Snapshot))
-            return time.perf_counter() - began
-
-    sides = {"first": first, "second": second, "third": third}
-    took = side_by_side(3, **{name: functools.partial(check_out, s) for name, s in sides.items()})
-    times = f"{took['second']:.2f} s against {took['first']:.2f} s"
-    row(
-        "Its checkout over the first's",
-        f"{took['second'] / took['first']:.2f}x ({times})",
-        "a fraction",
-    )
-    row("A third snapshot's checkout over the first's", f"{took['third'] / took['first']:.2f}x")
 
 
 def archives(django: Path) -> None:
@@ -153,7 +128,7 @@ def main() -> None:
         snapshot = run(TRVS, "write-snapshot", django).decode().strip()
         run(TRVS, "update-ref", "keep/django", snapshot)
         against_git(django, snapshot)
-        second_snapshot(django, snapshot)
+        second_snapshot(django)
         archives(django)
         lookups()
 

@@ -23,9 +23,8 @@ CONTENT = "content"
 _MIN_FREE_BYTES = 256 << 10
 _MAX_GUARDS_TRIED = 1000
 
-# How many of a tree's folders one check looks at: a few, and about 2% of the time since the last.
-_FOLDERS_AT_ONCE = 32
-_FOLDERS_PER_SECOND = 5000
+# A check looks at a tree's folders in turn, for under 1% of the time since the last check.
+_FOLDERS_PER_SECOND = 1000
 
 _TICK_SECONDS = 0.05
 _LONG_STOP_SECONDS = 1
@@ -104,18 +103,18 @@ class Guarded:
                 guard.unlink()
         return Guarded(holder)
 
-    def is_present(self) -> bool:
+    def is_present(self, extra_folders: int = 0) -> bool:
         try:
-            if self._lost or not self._looks_whole():
+            if self._lost or not self._looks_whole(extra_folders):
                 self._lost = True
         except FileNotFoundError, NotADirectoryError:
             self._lost = True
         return not self._lost
 
-    def _looks_whole(self) -> bool:
+    def _looks_whole(self, extra: int) -> bool:
         # Single files can go too, as when a cleaner takes old ones. That moves a folder's mtime.
         now, total = time.monotonic(), len(self._folders)
-        count = min(total, _FOLDERS_AT_ONCE + int((now - self._checked) * _FOLDERS_PER_SECOND))
+        count = min(total, extra + int((now - self._checked) * _FOLDERS_PER_SECOND))
         start, self._next, self._checked = self._next, self._next + count, now
         for number in range(start, start + count):
             folder, mtime, names = self._folders[number % total]

@@ -45,6 +45,9 @@ SHARED_MEMORY = Path("/dev/shm")
 
 _IDLE_COPIES = 16
 
+# Of each entry, after a launch, however short it was.
+_FOLDERS_CHECKED = 32
+
 
 class Sandbox:
     """Refuses at once where no sandbox can be had. Threads may share it.
@@ -117,10 +120,14 @@ class Sandbox:
         guards = {m.source: self.cache.guarding(m.source) for m in mounts if not m.link}
         cached = f"{self.cache.root}/"
         ours = [place for place, guard in guards.items() if guard or place.startswith(cached)]
-        distinct = set(filter(None, guards.values()))
+        used = set(filter(None, guards.values()))
+        if launch.workspace:
+            used.add(launch.workspace.checkout)
 
         def has_lost_files() -> bool:
-            whole = all(map(os.path.exists, ours)) and all(each.is_present() for each in distinct)
+            whole = all(map(os.path.exists, ours)) and all(
+                each.is_present(_FOLDERS_CHECKED) for each in used
+            )
             return not whole or bool(launch.workspace and not launch.workspace.is_sound())
 
         def trouble() -> str | None:
@@ -131,10 +138,9 @@ class Sandbox:
             launch.on_ready()
             if cause := full_disk(launch.writable_folders()):
                 raise disturbed(cause)
-            if not all(each.is_present() for each in (*distinct, *checkout)):
+            if not all(each.is_present() for each in used):
                 raise disturbed(DELETED)
 
-        checkout = [launch.workspace.checkout] if launch.workspace else []
         environment = {**BASE_ENVIRONMENT, **launch.environment}
         with blaming(trouble):
             for folder in self._unused_folders.intersection(guards):
