@@ -96,6 +96,33 @@ with traaviis.Store("small/store") as store, serving(store, "lab", name="run") a
     on_a_small_disk(bench.shell_lab().packed(), script)
 
 
+def test_a_served_episode_whose_scoring_was_disturbed_is_scored_when_submitted_again(bench):
+    class Shaken:
+        """The real verifier, on a machine that fails once."""
+
+        def __init__(self, verifier):
+            self.verifier, self.faults = verifier, [Disturbed("DISK_FULL", "no room", "")]
+
+        def __getattr__(self, name):
+            return getattr(self.verifier, name)
+
+        def verify(self, *arguments):
+            if self.faults:
+                raise self.faults.pop()
+            return self.verifier.verify(*arguments)
+
+    bench.shell_lab().packed()
+    with Store(bench / ".trvs") as store, serving(store, "lab") as desk:
+        episode = desk.open(desk.task_named("one"))
+        wired = desk.kernel._find(episode._session).wired
+        wired["tests"] = Shaken(wired["tests"])
+        episode.call("bash", {"command": ANSWER})
+        with pytest.raises(Disturbed):
+            episode.call("submit", {})
+        assert episode.call("submit", {}).reward == 1
+        assert [r.retries for r in desk.run.records.values()] == [["[DISK_FULL] no room"]]
+
+
 def test_notes_past_their_limits_are_named(bench):
     script = "cd $TRVS_NOTES; truncate -s 70M long; ln -s x link; touch $(seq 1000 1256)"
     ran = bench.shell_lab().packed().run("eval-one", "lab", "--json", *sh(script))

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import TaskSpec, load
-from traaviis.objects.refusal import MachineFault, Refusal, TaskFault, UsageFault
+from traaviis.objects.refusal import Disturbed, MachineFault, Refusal, TaskFault, UsageFault
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment
 from traaviis.plumbing.runs import Record, Run, Slot
@@ -158,8 +159,9 @@ class Served:
         self._batch = desk.harness.store.batch()
         self._answers: dict[str, tuple[object, Reply]] = {}
         self._ending: tuple[object, Reply] | None = None
-        # The ending call and its result, while the store has no room for that.
-        self._unkept: tuple[object, Record, Reply] | None = None
+        self._handed_in: tuple[object, Attempt] | None = None
+        self._scored: tuple[Record, Reply] | None = None
+        self._faults: list[str] = []
         with contextlib.ExitStack() as stack:
             self._session = desk.kernel.start(task_id)
             stack.callback(desk.kernel.close, self._session)
@@ -211,14 +213,10 @@ class Served:
             return earlier[1]
         if self._ending and self._ending[0] == request:
             return self._ending[1]
-        if tool.ends_episode and not self.is_over:
-            self._unkept = request, *self._score(given)
-        if self._unkept and self._unkept[0] == request:
-            self._desk.run.keep(self._batch, self._unkept[1])
-            self._ending, self._unkept = (request, self._unkept[2]), None
-            return self._ending[1]
-        if self.is_over:
+        if self.is_over and not (self._handed_in and self._handed_in[0] == request):
             raise UsageFault("EPISODE_FINISHED", "this episode is over", "start another")
+        if tool.ends_episode:
+            return self._end(request, given)
         reply = self._remote.use(name, given)
         if call_id:
             self._answers[call_id] = request, reply
@@ -226,20 +224,40 @@ class Served:
                 del self._answers[next(iter(self._answers))]
         return reply
 
-    def _score(self, arguments: dict[str, str]) -> tuple[Record, Reply]:
+    def _end(self, request: object, arguments: dict[str, str]) -> Reply:
+        """After a fault of the machine, the same call goes on from the last step that worked."""
         desk = self._desk
         try:
-            attempt = self._remote.attempt(arguments)
-            with desk.scoring:
-                episode = desk.kernel.finalize(self._session, attempt, self._batch)
+            if self._handed_in is None:
+                self._handed_in = request, self._remote.attempt(arguments)
+            self._scored = self._scored or self._score(self._handed_in[1])
         finally:
-            self._release()
+            if self._handed_in:
+                self._release()
+        desk.run.keep(self._batch, self._scored[0])
+        self._ending = request, self._scored[1]
+        return self._scored[1]
+
+    def _score(self, attempt: Attempt) -> tuple[Record, Reply]:
+        desk, session = self._desk, self._session
+        # A session is scored once, so a second try needs another.
+        if self.is_over:
+            session = desk.kernel.start(self.task_id)
+        try:
+            with desk.scoring:
+                episode = desk.kernel.finalize(session, attempt, self._batch)
+        except Disturbed as fault:
+            self._faults.append(str(fault))
+            raise
+        finally:
+            desk.kernel.close(session)
+        record = Record.of(desk.next_slot(self.task_id), episode)
+        record.retries = [*self._faults, *record.retries]
         # Only states: the evidence names hidden tests.
         shown = ("episode_id", "status", "verification")
         data: Document = {key: episode.receipt[key] for key in shown}
         reward = episode.receipt["reward"]
-        reply = Reply(f"Finished with reward {reward}.", data, finished=True, reward=reward)
-        return Record.of(desk.next_slot(self.task_id), episode), reply
+        return record, Reply(f"Finished with reward {reward}.", data, finished=True, reward=reward)
 
     def _release(self) -> None:
         self.is_over = True
