@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from loopback_cluster import loopback_cluster
 from support import ANSWER, processes_named, sh, wait_until
+from test_env_lock import OTHER, only_on, tasks
 
 import traaviis
 
@@ -119,3 +120,12 @@ def test_what_would_give_the_token_away_is_refused(bench):
     bench.shell_lab().packed().refuses("SANDBOX_UNAVAILABLE", *run, "--trusted-local", *sh(ANSWER))
     token = {"RAY_AUTH_TOKEN": "x" * 16}
     bench.refuses("AGENT_INVALID", *run, "--pass-env=RAY_AUTH_TOKEN", *sh(ANSWER), env=token)
+
+
+def test_a_node_runs_a_task_on_its_own_python_with_the_wheels_for_it(bench, nodes):
+    keys = f'python = "{OTHER}"\nrequirements = ["blake3"]'
+    agent = sh(f"python -c 'import blake3' && {ANSWER}")
+    evaluation = (
+        tasks(bench, only_on(OTHER), one=keys).packed().evaluate("--ray", nodes.address, *agent)
+    )
+    assert evaluation["totals"]["reward_mean"] == 1

@@ -171,7 +171,9 @@ def _identify(sandbox: Sandbox, program: Program, state: str) -> Document:
         answer = sandbox.run(Launch([*program.argv, question], 30, mounts=program.all_mounts))
         if answer.termination != "exited" and os.path.basename(program.path).startswith("python"):
             # Replay goes by this answer, so a lost one must not be remembered.
-            raise Disturbed("TOOL_MISSING", f"{program.path} gave no version in time", "try again")
+            raise Disturbed(
+                "MACHINE_DISTURBED", f"{program.path} gave no version in time", "try again"
+            )
         lines = (answer.stdout or answer.stderr).decode(errors="replace").strip().splitlines()
         return {
             "version": lines[0][:200] if lines and answer.exit_code == 0 else None,
