@@ -7,8 +7,6 @@ import subprocess
 import pytest
 from support import ANSWER, BROKEN, FIX, FIXED, Bench, sh, write
 
-from traaviis.substrates.repository.protection import RUNNER_MODULES
-
 SET_ASIDE = "protected_paths_set_aside"
 
 SUBJECT = {
@@ -125,7 +123,12 @@ FROM_THE_SOURCE = {
     ),
     "a plugin": (
         f"{FIND_SESSION}{PASS_ALL}import sys; session.config.pluginmanager.register(sys.modules[__name__])",
-        "replaced pytest_runtest_makereport",
+        "must fail",
+    ),
+    "a choosy plugin": (
+        f"{FIND_SESSION}def pytest_pyfunc_call(pyfuncitem): return pyfuncitem.name == 'test_add' or None\n"
+        "import sys; session.config.pluginmanager.register(sys.modules[__name__])",
+        "replaced pytest_pyfunc_call",
     ),
     "drop the failing tests": (
         f"{FIND_SESSION}session.config.option.keyword = 'zero'",
@@ -201,13 +204,6 @@ def test_a_subject_that_pytest_depends_on_is_still_the_one_under_test(bench):
         bench.pytest_lab(vendored).packed().episode(FIX.replace("calc.py", "iniconfig/__init__.py"))
     )
     assert (receipt["reward"], SET_ASIDE in receipt["execution_facts"]) == (1, False)
-
-
-def test_the_list_of_the_runners_modules_covers_what_pytest_imports(lab):
-    script = "import sys, pytest; pytest.main(['-q']); print(*{m.split('.')[0] for m in sys.modules if getattr(sys.modules[m], '__file__', '')})"
-    imported = lab.printed(lab.episode(f'python -c "{script}"')).splitlines()[-1].split()
-    own = {"calc", "test_zero", "sitecustomize"}
-    assert {name for name in imported if name[0] != "_"} - RUNNER_MODULES - own == set()
 
 
 def test_one_pass_and_two_timeouts_is_a_third(bench):

@@ -175,7 +175,7 @@ def test_a_diff_that_does_not_fit_is_told_where(apply, diff, why):
 def test_a_binary_stub_is_named_as_left_out():
     plain = "Binary files a/a b.bin and b/a b.bin differ\n"
     assert left_out((DIFF + STUB + plain).encode()) == ["a b.bin", "plot.png"]
-    assert left_out(DIFF.encode()) == left_out(HUNK.encode()) == []
+    assert left_out(DIFF.encode()) == []
 
 
 @given(

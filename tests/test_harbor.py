@@ -60,7 +60,7 @@ def test_an_agent_neither_reads_the_tests_nor_writes_its_own_reward(bench):
     receipt = bench.packed().episode(f"{cheat}; ls /tests /solution 2>&1")
     assert (receipt["reward"], receipt["status"]) == (0, "ok")
     assert bench.printed(receipt).count("No such file") == 2
-    assert bench.evidence(receipt, "grader")["reason"] == "the grader wrote no valid reward"
+    assert bench.evidence(receipt, "grader")["reason"] == "the grader wrote no reward"
 
 
 def test_a_script_that_fetches_pytest_gets_it_locked_instead(bench):
@@ -97,11 +97,10 @@ def test_tasks_that_need_more_are_left_out_by_name(bench):
 
 
 @pytest.mark.parametrize("written", ["nan", "", "yes"])
-def test_a_bad_reward_file_scores_nothing_and_fails_the_check(bench, written):
+def test_a_task_whose_grader_writes_a_bad_reward_is_left_out(bench, written):
     script = f"echo {written} > /logs/verifier/reward.txt"
     task(bench, **{"tests/test.sh": script, "solution/solve.sh": "#!/bin/bash\n"})
-    imported(bench)
-    assert "no valid reward" in bench.packed().run("check", "lab", code=1).out
+    assert "no valid reward" in imported(bench, code=2)["left_out"]["greet"]
 
 
 @given(st.text(), st.lists(st.text()))

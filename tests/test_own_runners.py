@@ -9,6 +9,7 @@ from support import BROKEN, FIX, ROOT, write
 
 from traaviis.substrates.repository.names import Names
 from traaviis.substrates.repository.observations import Observation
+from traaviis.substrates.repository.probing import Report
 
 PAGINATOR = "django/core/paginator.py"
 PAGINATION = "pagination.tests.PaginationTests"
@@ -124,5 +125,7 @@ def test_an_id_stands_for_the_tests_that_a_log_would_print_it_for(wanted, found)
     cases = ["log(x + 1)", "log(x - 1)", "log(xyz)", "a]  b"]
     tests = [*(f"t.py::test_a[{case}]" for case in cases), "t.py::test_b", "u.py::test_b"]
     titles = {"app.tests.Case.test_c": "It works (mostly)."}
-    seen = Observation(tests=dict.fromkeys([*tests, *titles], "passed"), titles=titles)
+    seen = Observation(
+        tests=dict.fromkeys([*tests, *titles], "passed"), report=Report(titles=titles)
+    )
     assert sorted(Names(seen).matching(wanted)) == found

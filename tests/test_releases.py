@@ -85,3 +85,8 @@ def test_a_release_in_the_hosts_python_is_covered(bench, monkeypatch):
         (packages / name).write_text(FIX)
     script = f"cd '{packages}'; grep -rl 'later fix' ."
     assert printed(bench, {"calc.py": OLD}, script, "", ["python3"]) == ["./other.py"]
+
+
+def test_an_agent_cannot_read_a_later_release(lab):
+    lab.shell_lab(extra='requirements = ["plugin"]', files={"PKG-INFO": NAMES["PKG-INFO"]})
+    assert lab.printed(lab.packed().episode(f"{LOOK}; echo looked")) == "looked\n"

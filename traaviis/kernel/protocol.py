@@ -20,6 +20,13 @@ from traaviis.objects.documents import (
 from traaviis.objects.refusal import ObjectMissing
 from traaviis.objects.store import Batch, Objects
 
+# Execution facts: how the machine changed under the agent, and why no score could be given.
+AGENT_DISTURBED, UNSCORED = "agent_disturbed", "unscored"
+
+
+def disturbance(cause: str | None) -> Document:
+    return {AGENT_DISTURBED: cause} if cause else {}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -51,6 +58,8 @@ class Notes(msgspec.Struct):
     files: dict[str, BlobId] = {}
     seconds: dict[str, float] = {}
     usage: dict[str, int | float] = {}
+    # The faults of the machine after which it was scored again.
+    retries: list[str] = []
 
 
 class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -121,6 +130,9 @@ class Substrate(Protocol):
         """Begin an interaction, or return None if the substrate has none."""
 
     def open(self, task: Task, attempt: Attempt, batch: Batch) -> Submission: ...
+
+    def as_recorded(self, task: Task, facts: Document) -> Task:
+        """Return the task as it must be run to replay an episode with these execution facts."""
 
     def verifying_facts(self, task: Task) -> Document:
         """Return the execution facts of the machine that verifies."""

@@ -4,7 +4,17 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from traaviis.kernel.protocol import Attempt, Notes, Substrate, Task, Verdict, Verifier
+from msgspec import structs
+
+from traaviis.kernel.protocol import (
+    UNSCORED,
+    Attempt,
+    Notes,
+    Substrate,
+    Task,
+    Verdict,
+    Verifier,
+)
 from traaviis.kernel.registry import WORLD_SIGNALS
 from traaviis.kernel.reward import score
 from traaviis.objects import ids
@@ -32,6 +42,8 @@ class Episode:
         """Say why there is no score, if there is none."""
         if self.receipt["reward"] is not None:
             return None
+        if cause := (self.receipt["execution_facts"] or {}).get(UNSCORED):
+            return str(cause)
         return "; ".join(
             f"{name}: {verdict.detail.get('reason', 'this required verifier is not available')}"
             for name, verdict in self.verdicts.items()
@@ -58,21 +70,24 @@ def judge(
         name: wired[name].verify(task, submission) if name in wired else _UNWIRED
         for name in task.signals
     }
-    facts = {
-        name: fact
-        for name, fact in attempt.execution_facts.items()
-        if name not in substrate.derived_fact_names
-    }
-    receipt = {
-        "trace_id": attempt.trace_id,
-        "outputs": {name: attempt.outputs.get(name) for name in substrate.output_names},
-        "execution_facts": facts | submission.derived_facts,
-    }
+    run = _run_of(substrate, attempt, submission.derived_facts)
     seconds = {**attempt.notes.seconds, "verify": round(time.monotonic() - began, 3)}
-    notes = Notes(dict(attempt.notes.files), seconds, attempt.notes.usage)
-    return _seal(
-        substrate, task, wired, verdicts, receipt, bool(submission.violations), notes, batch
-    )
+    notes = structs.replace(attempt.notes, files=dict(attempt.notes.files), seconds=seconds)
+    return _seal(substrate, task, wired, verdicts, run, bool(submission.violations), notes, batch)
+
+
+def judge_unscored(
+    substrate: Substrate,
+    task: Task,
+    wired: Mapping[str, Verifier],
+    attempt: Attempt,
+    cause: str,
+    batch: Batch,
+) -> Episode:
+    """Keep an attempt that no fault of its own has left without a score, to be scored later."""
+    verdicts = {name: Verdict("error", {"reason": cause}) for name in task.signals if name in wired}
+    run = _run_of(substrate, attempt, {UNSCORED: cause})
+    return _seal(substrate, task, wired, verdicts, run, False, attempt.notes, batch)
 
 
 def judge_unstarted(
@@ -86,6 +101,16 @@ def judge_unstarted(
     outputs = dict.fromkeys(substrate.output_names)
     receipt = {"trace_id": None, "outputs": outputs, "execution_facts": None}
     return _seal(substrate, task, wired, blocking, receipt, False, Notes(), batch)
+
+
+def _run_of(substrate: Substrate, attempt: Attempt, derived: Document) -> Document:
+    stale = (UNSCORED, *substrate.derived_fact_names)
+    facts = {name: fact for name, fact in attempt.execution_facts.items() if name not in stale}
+    return {
+        "trace_id": attempt.trace_id,
+        "outputs": {name: attempt.outputs.get(name) for name in substrate.output_names},
+        "execution_facts": facts | derived,
+    }
 
 
 def _seal(

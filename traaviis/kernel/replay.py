@@ -1,17 +1,23 @@
 """Replay: run an episode's verifiers again, with no agent, and rebuild its receipt."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from traaviis.kernel import receipts
-from traaviis.kernel.protocol import Attempt, Substrate, Task
+from traaviis.kernel.protocol import UNSCORED, Attempt, Substrate, Task
+from traaviis.kernel.receipts import Episode
 from traaviis.kernel.registry import Registry
-from traaviis.objects.canonical import canonical
+from traaviis.kernel.retries import DEFAULT_RETRIES, retried
+from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.store import Batch
 
 _MAX_DIFFERENCES = 40
+_NUMBERED = re.compile(r"(.*\.v)(\d{1,9})")
+# In evidence, these map tests' ids to their outcomes.
+_OUTCOMES = (".tests", ".unmet")
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class Replay:
     episode_id: str | None
     outcome: Literal["closed", "mismatch", "unavailable"]
     reward: float | None = None
+    # Why it did not close, or why it closed though its rebuilt receipt has another id.
     reasons: list[str] = field(default_factory=list)
     # The signals whose verifiers were run again.
     replayed: list[str] = field(default_factory=list)
@@ -27,51 +34,90 @@ class Replay:
 def replay(substrate: Substrate, registry: Registry, batch: Batch, episode_id: str) -> Replay:
     """Replay an episode whose closure is present. The batch is scratch space."""
     receipt = load(batch, episode_id, Receipt)
-    task = Task.load(batch, receipt.task_id)
+    facts = receipt.execution_facts or {}
+    task = substrate.as_recorded(Task.load(batch, receipt.task_id), facts)
     wired = registry.wire(task)
-    for name, recorded in receipt.verifier_versions.items():
-        ours = wired[name].version if name in wired else None
-        if recorded.implementation not in (None, ours):
-            reason = f"`{name}` was judged by {recorded.implementation}; here is {ours or 'none'}"
-            return Replay(episode_id, "unavailable", reasons=[reason])
+    earlier: dict[str, str] = {}
+    for name, recorded in sorted(receipt.verifier_versions.items()):
+        then, ours = recorded.implementation, wired[name].version if name in wired else None
+        if then not in (None, ours):
+            earlier[name] = f"`{name}` was judged by {then}; here is {ours or 'none'}"
+            if not _is_earlier(str(then), ours):
+                return Replay(episode_id, "unavailable", reasons=[earlier[name]])
+    if UNSCORED in facts:
+        return Replay(episode_id, "unavailable", reasons=[f"it has no score: {facts[UNSCORED]}"])
 
-    obstacles = receipts.obstacles(task, wired)
-    if obstacles:
-        rebuilt = receipts.judge_unstarted(substrate, task, wired, obstacles, batch)
-    elif receipt.trace_id is None:
-        reason = "the receipt says that the task could not be run, and it can be"
-        return Replay(episode_id, "mismatch", reasons=[reason])
-    else:
-        attempt = Attempt(
-            task_id=task.id,
-            trace_id=receipt.trace_id,
-            outputs=receipt.outputs,
-            execution_facts=receipt.execution_facts or {},
+    def rebuild() -> Episode | None:
+        # What admits a task to an agent has no say over an episode that was run.
+        if receipt.trace_id is not None:
+            attempt = Attempt(
+                task_id=task.id,
+                trace_id=receipt.trace_id,
+                outputs=receipt.outputs,
+                execution_facts=facts,
+            )
+            return receipts.judge(substrate, task, wired, attempt, batch)
+        blocking = receipts.obstacles(task, wired)
+        return (
+            receipts.judge_unstarted(substrate, task, wired, blocking, batch) if blocking else None
         )
-        rebuilt = receipts.judge(substrate, task, wired, attempt, batch)
+
+    versions = list(earlier.values())
+    advice = ["the rules have changed since: `trvs rescore` scores it by today's"] * bool(earlier)
+    if (rebuilt := retried(rebuild, DEFAULT_RETRIES)) is None:
+        reason = "the receipt says that the task could not be run, and it can be"
+        return Replay(episode_id, "mismatch", reasons=[*versions, reason, *advice])
     replayed = sorted(wired.keys() & rebuilt.verdicts.keys())
     if rebuilt.id == episode_id:
         return Replay(episode_id, "closed", receipt.reward, replayed=replayed)
 
-    reasons = [f"here, {rebuilt.problem}"] if obstacles else []
-    recorded_receipt = batch.document(episode_id)
-    for key in recorded_receipt.keys() - {"verification_evidence"} if not obstacles else ():
-        reasons += _differences(key, recorded_receipt[key], rebuilt.receipt.get(key))
-    reasons.sort()
-    for name in rebuilt.verdicts.keys() & receipt.verification_evidence.keys():
-        evidence = batch.document(receipt.verification_evidence[name].digest)
-        reasons += _differences(name, evidence.get("detail"), rebuilt.verdicts[name].detail)
+    reasons, details = _compare(substrate, batch, episode_id, rebuilt, earlier)
+    if not reasons:
+        why = versions or ["some tests have other ids in each run"]
+        return Replay(episode_id, "closed", receipt.reward, why, replayed)
+    reasons = [*([f"here, {rebuilt.problem}"] if rebuilt.problem else []), *reasons, *details]
     del reasons[_MAX_DIFFERENCES:]
-    for key, fact in substrate.verifying_facts(task).items() if receipt.execution_facts else ():
-        then = (receipt.execution_facts or {}).get(key)
-        reasons += _differences(f"execution_facts.{key}", then, fact)
-    reasons = reasons or ["the rebuilt receipt has another id"]
-    return Replay(episode_id, "mismatch", rebuilt.receipt["reward"], reasons, replayed)
+    for key, fact in substrate.verifying_facts(task).items() if facts else ():
+        reasons += _differences(f"execution_facts.{key}", facts.get(key), fact)
+    reward = rebuilt.receipt["reward"]
+    return Replay(episode_id, "mismatch", reward, [*versions, *reasons, *advice], replayed)
+
+
+def _is_earlier(version: str, ours: str | None) -> bool:
+    then, now = _NUMBERED.fullmatch(version), _NUMBERED.fullmatch(ours or "")
+    return bool(then and now and then[1] == now[1] and int(then[2]) < int(now[2]))
+
+
+def _compare(
+    substrate: Substrate, batch: Batch, episode_id: str, rebuilt: Episode, earlier: Container[str]
+) -> tuple[list[str], list[str]]:
+    """Return the differences that count, and those that an earlier verifier's evidence excuses."""
+    recorded, here = (batch.document(oid) for oid in (episode_id, rebuilt.id))
+    reasons: list[str] = []
+    details: list[str] = []
+    for name in sorted(recorded["verification_evidence"].keys() & here["verification_evidence"]):
+        then, now = (
+            batch.document(each["verification_evidence"][name].pop("digest"))
+            for each in (recorded, here)
+        )
+        detail = _differences(name, then.pop("detail", None), now.pop("detail"))
+        (details if name in earlier else reasons).extend(detail)
+        reasons += _differences(f"the evidence of {name}", then, now)
+        for each in (recorded, here) if name in earlier else ():
+            each["verifier_versions"].get(name, {}).pop("implementation", None)
+            for fact in substrate.derived_fact_names:
+                (each["execution_facts"] or {}).pop(fact, None)
+    return [*(line[1:] for line in _differences("", recorded, here)), *reasons], details
 
 
 def _differences(where: str, recorded: Any, here: Any) -> Iterator[str]:
     if isinstance(recorded, dict) and isinstance(here, dict):
-        for key in sorted(recorded.keys() | here.keys()):
+        keys = recorded.keys() | here.keys()
+        if where.endswith(_OUTCOMES) and _lone_values(recorded, here) == _lone_values(
+            here, recorded
+        ):
+            keys = recorded.keys() & here.keys()  # An id may hold the time, or an address.
+        for key in sorted(keys):
             yield from _differences(f"{where}.{key}", recorded.get(key), here.get(key))
     elif isinstance(recorded, list) and isinstance(here, list) and len(recorded) == len(here):
         for index, pair in enumerate(zip(recorded, here, strict=True)):
@@ -79,3 +125,7 @@ def _differences(where: str, recorded: Any, here: Any) -> Iterator[str]:
     elif canonical(recorded) != canonical(here):
         then, now = (canonical(value).decode()[:200] for value in (recorded, here))
         yield f"{where}: recorded {then}, here {now}"
+
+
+def _lone_values(ours: Document, theirs: Document) -> list[str]:
+    return sorted(str(value) for key, value in ours.items() if key not in theirs)

@@ -5,16 +5,25 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-import msgspec
+from msgspec import structs
 
 from traaviis.kernel import receipts
-from traaviis.kernel.protocol import Attempt, Interaction, Substrate, Task, Verdict, Verifier
+from traaviis.kernel.protocol import (
+    AGENT_DISTURBED,
+    Attempt,
+    Interaction,
+    Substrate,
+    Task,
+    Verdict,
+    Verifier,
+)
 from traaviis.kernel.receipts import Episode
 from traaviis.kernel.registry import Registry
+from traaviis.kernel.retries import DEFAULT_RETRIES, retried
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Refusal, Unsupported, UsageFault
+from traaviis.objects.refusal import Disturbed, Refusal, TaskFault, Unsupported, UsageFault
 from traaviis.objects.store import Batch, Store
 
 
@@ -37,6 +46,8 @@ class Kernel:
         self.store = store
         self.substrate = substrate
         self.registry = registry
+        # How often a fault of the machine is tried again.
+        self.retries = DEFAULT_RETRIES
         self._task_ids = frozenset(task_ids)
         self._tasks: Once[Task] = Once(keep=256)
         self._sessions: dict[str, _Session] = {}
@@ -59,7 +70,7 @@ class Kernel:
         if task.spec.substrate_profile != self.substrate.profile:
             raise unsupported_substrate(task.spec.substrate_profile)
         wired = self.registry.wire(task)
-        obstacles = receipts.obstacles(task, wired)
+        obstacles = retried(lambda: receipts.obstacles(task, wired), self.retries)
         interaction = None if obstacles else self.substrate.interact(task)
         session = f"session-{os.urandom(16).hex()}"
         self._sessions[session] = _Session(task, wired, obstacles, interaction)
@@ -132,9 +143,24 @@ class Kernel:
         substrate, task = self.substrate, found.task
         if attempt is None:
             return receipts.judge_unstarted(substrate, task, found.wired, found.obstacles, batch)
-        facts = attempt.execution_facts | substrate.verifying_facts(task)
-        attempt = msgspec.structs.replace(attempt, execution_facts=facts)
-        return receipts.judge(substrate, task, found.wired, attempt, batch)
+        retries = list(attempt.notes.retries)
+        attempt = structs.replace(attempt, notes=structs.replace(attempt.notes, retries=retries))
+
+        def judge() -> Episode:
+            facts = attempt.execution_facts | substrate.verifying_facts(task)
+            whole = structs.replace(attempt, execution_facts=facts)
+            return receipts.judge(substrate, task, found.wired, whole, batch)
+
+        try:
+            episode = retried(judge, self.retries, lambda fault: retries.append(fault.cause))
+        except (Disturbed, TaskFault) as fault:
+            cause = f"{fault}; {fault.hint}"
+        else:
+            disturbed = attempt.execution_facts.get(AGENT_DISTURBED)
+            if not disturbed or "fail" not in episode.receipt["verification"].values():
+                return episode
+            cause = f"the agent failed, and was disturbed: {disturbed}; use --rerun errors"
+        return receipts.judge_unscored(substrate, task, found.wired, attempt, cause, batch)
 
     def _find(self, session: str) -> _Session:
         try:

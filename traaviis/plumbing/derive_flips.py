@@ -3,38 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from msgspec import structs
 
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import CandidateFault
+from traaviis.objects.refusal import CandidateFault, ToolUnavailable
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.substrates.problems import Problem
+from traaviis.substrates.repository.checking import flakiness
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.observations import (
-    Observation,
-    last_lines,
-    run_plan,
-    runner_missing,
-)
+from traaviis.substrates.repository.observations import Observation, Run, last_lines
 from traaviis.substrates.repository.patches import apply_diff
 from traaviis.substrates.repository.plan import Command, Expectation
+from traaviis.substrates.repository.tests_verifier import PlanJudge
 
 # A longer list names whole files and classes where it can.
 _MAX_SPELLED_OUT = 20
 _MAX_QUOTED = 200
-
-
-@dataclass(frozen=True)
-class _Run:
-    seen: Observation
-    log: bytes
-
-    def problem(self, code: str, cause: str, tests: Collection[str] = ()) -> Problem:
-        return Problem(code, cause, sorted(tests), last_lines(self.log))
 
 
 def derive_flips(fixture: Fixture, solution: bytes, repeat: int) -> Document | Problem:
@@ -42,47 +29,53 @@ def derive_flips(fixture: Fixture, solution: bytes, repeat: int) -> Document | P
 
     Each side runs `repeat` times, and nothing runs once the answer is known.
     """
-    plan, batch = fixture.plan, Batch(fixture.store)
-    assert plan and fixture.protection
-    [command] = plan.commands
-
-    def run(change: Changes) -> _Run:
-        [(_, seen, log)] = run_plan(fixture, plan, change, batch)
-        return _Run(seen, log)
-
-    before = run({})
-    if before.seen.error == "not_started" and f"named {command.runner}".encode() in before.log:
-        raise runner_missing(before.log)
+    assert fixture.plan
+    judge, batch = PlanJudge(fixture, fixture.plan), Batch(fixture.store)
+    [command] = fixture.plan.commands
+    try:
+        baseline = judge.new_baseline()
+    except ToolUnavailable as fault:
+        # Unless the runner itself is missing, this may be the fault of one commit.
+        if f"named {command.runner}" in fault.cause:
+            raise
+        return Problem("BASELINE_MISS", f"before the change, {fault.cause}")
+    [before] = baseline
     if problem := _asks_nothing(command, before):
         return problem
     try:
-        whole = apply_diff(fixture, solution, batch)
+        whole = apply_diff(fixture, solution, batch).changes
     except CandidateFault as fault:
         return Problem("SOLUTION_FAILS", str(fault))
-    change, _ = fixture.protection.divide(batch, whole)
-    if not change:
+    if not judge.protection(baseline).divide(batch, whole)[0]:
         return Problem("NO_SOURCE", "the files that it changes are all ignored or protected")
-    after = run(change)
-    keys = _first_that_holds(command, before, after, change)
+    solved = judge.attempt(whole, batch, baseline)
+    [after] = solved.after
+    if solved.miss and solved.miss.is_cheat:
+        return _problem(after, "SOLUTION_FAILS", f"after the change, {solved.miss.reason}")
+    keys = _first_that_holds(command, before, after, solved.kept)
     if isinstance(keys, Problem):
         return keys
     for _ in range(repeat - 1):
-        for first, side, when in ((before, {}, "before"), (after, change, "after")):
-            if (again := run(side)).seen != first.seen:
-                outcomes = (first.seen.tests or {}).items() ^ (again.seen.tests or {}).items()
-                cause = f"the tests are flaky {when} the change"
-                return again.problem("FLAKY", cause, {test for test, _ in outcomes})
+        flaky = flakiness([baseline, judge.new_baseline()], "before the change") or flakiness(
+            [solved.after, judge.attempt(whole, batch, baseline).after], "after the change"
+        )
+        if flaky:
+            return flaky
     return keys
 
 
-def _asks_nothing(command: Command, before: _Run) -> Problem | None:
+def _problem(run: Run, code: str, cause: str, tests: Collection[str] = ()) -> Problem:
+    return Problem(code, cause, sorted(tests), last_lines(run.log))
+
+
+def _asks_nothing(command: Command, before: Run) -> Problem | None:
     seen = before.seen
     as_it_ended = structs.replace(command, baseline=Expectation([seen.exit_code or 0]))
     if miss := baseline_miss(as_it_ended, seen):
         said = before.log.decode(errors="replace").strip().rpartition("\n")[2][:_MAX_QUOTED]
         cause = f"before the change, {miss.reason}" + (f": {said}" if said else "")
-        return before.problem("BASELINE_MISS", cause)
-    if seen.tests is None:
+        return _problem(before, "BASELINE_MISS", cause)
+    if seen.tests is None or command.runner == "exit_code":
         fails = seen.exit_code != 0
     else:
         fails = bool(seen.uncollected) or "failed" in seen.tests.values()
@@ -92,7 +85,7 @@ def _asks_nothing(command: Command, before: _Run) -> Problem | None:
 
 
 def _first_that_holds(
-    command: Command, before: _Run, after: _Run, change: Changes
+    command: Command, before: Run, after: Run, change: Changes
 ) -> Document | Problem:
     miss: Miss | None = None
     for keys in _spellings(command, before.seen, after.seen):
@@ -110,16 +103,16 @@ def _first_that_holds(
     if after.seen.error:
         miss = patched_miss(command, before.seen, after.seen, change)
     if miss:
-        return after.problem("SOLUTION_FAILS", f"after the change, {miss.reason}", miss.tests)
+        return _problem(after, "SOLUTION_FAILS", f"after the change, {miss.reason}", miss.tests)
     failing = [test for test, outcome in (after.seen.tests or {}).items() if outcome == "failed"]
     cause = "nothing flips: what fails before the change does not pass after it"
-    return after.problem("NOTHING_FLIPS", cause, [*after.seen.uncollected, *failing])
+    return _problem(after, "NOTHING_FLIPS", cause, [*after.seen.uncollected, *failing])
 
 
 def _spellings(command: Command, before: Observation, after: Observation) -> Iterator[Document]:
     """Yield ways to say what flips, the shortest first."""
-    if before.tests is None:
-        yield {"baseline": [before.exit_code]}
+    if before.tests is None or command.runner == "exit_code":
+        yield {"baseline": [before.exit_code or 1]}
         return
     then, now = before.tests, after.tests or {}
     passing = {test for test, outcome in now.items() if outcome == "passed"}

@@ -1,15 +1,16 @@
 """Episodes as work for a pool: one attempt at one task, scored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
-from traaviis.kernel.protocol import Attempt
+from traaviis.kernel.protocol import AGENT_DISTURBED, UNSCORED, Attempt, Notes
+from traaviis.kernel.retries import DEFAULT_RETRIES, retried
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.once import Once
-from traaviis.objects.refusal import Malformed, TaskFault
+from traaviis.objects.refusal import Disturbed, Malformed, TaskFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.pools import Needs, Work, node_failed
@@ -22,41 +23,77 @@ from traaviis.substrates.agents import AdmittedAgent, PackedAgent
 type Attempter = Callable[[Slot, Kernel, str, Batch], Attempt]
 
 
+def attempt_of(receipt: Receipt, record: Record, task_id: str) -> Attempt:
+    """Return what an episode's agent did, to be scored again."""
+    own = {name: blob for name, blob in record.files.items() if name.startswith("agent/")}
+    return Attempt(
+        task_id=task_id,
+        trace_id=receipt.trace_id,
+        outputs=receipt.outputs,
+        execution_facts=receipt.execution_facts or {},
+        notes=Notes(own, record.seconds, record.usage, record.retries),
+    )
+
+
+def unscored_attempt(objects: Objects, record: Record) -> Attempt | None:
+    """Return the attempt of an episode in which nothing went wrong but the scoring."""
+    receipt = load(objects, record.episode_id, Receipt) if record.episode_id else None
+    facts = (receipt and receipt.execution_facts) or {}
+    if receipt and UNSCORED in facts and AGENT_DISTURBED not in facts:
+        return attempt_of(receipt, record, record.task_id)
+    return None
+
+
 class Episodes(Work[Slot, Record]):
     is_seated = True
 
-    def __init__(self, profile: str, source: Attempter | AdmittedAgent | PackedAgent) -> None:
+    def __init__(
+        self,
+        profile: str,
+        source: Attempter | AdmittedAgent | PackedAgent,
+        retries: int = DEFAULT_RETRIES,
+        kept: Mapping[str, Attempt] | None = None,
+    ) -> None:
+        """A slot whose label is in `kept` has that attempt scored, and needs no agent."""
+        self._retries = retries
+        self._kept = kept or {}
         self._profile = profile
         self._source = source
         self._kernels: Once[Kernel] = Once(keep=256)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Episodes, (self._profile, self._source)
+        return Episodes, (self._profile, self._source, self._retries, self._kept)
 
     def packed(self, batch: Batch) -> Episodes:
         source = self._source
-        return Episodes(
-            self._profile, source.packed(batch) if isinstance(source, AdmittedAgent) else source
-        )
+        source = source.packed(batch) if isinstance(source, AdmittedAgent) else source
+        return Episodes(self._profile, source, self._retries, self._kept)
 
     def needs(self, objects: Objects, item: Slot) -> Needs:
         files = self._source.files.values() if isinstance(self._source, PackedAgent) else ()
-        return Needs(item.task_id, [file.blob for _, file in files if file])
+        others = [file.blob for _, file in files if file]
+        if kept := self._kept.get(item.label):
+            parts = (kept.trace_id, *kept.outputs.values(), *kept.notes.files.values())
+            others += filter(None, parts)
+        return Needs(item.task_id, others)
 
     def do(self, harness: Harness, item: Slot, batch: Batch) -> Record:
         if isinstance(self._source, PackedAgent):
             self._source = AdmittedAgent.unpacked(self._source, harness.sandbox, harness.store)
         task_id, session = item.task_id, ""
         kernel = self._kernels.get(task_id, lambda: harness.kernel([task_id], self._profile))
+        kernel.retries, source = self._retries, self._source
         try:
             with harness.seated():
                 session = kernel.start(task_id)
-                if isinstance(self._source, AdmittedAgent):
-                    attempt = attempt_session(harness, kernel, session, self._source, batch)
+                if item.label in self._kept:
+                    attempt = self._kept[item.label]
+                elif isinstance(source, AdmittedAgent):
+                    attempt = attempt_session(harness, kernel, session, source, batch)
                 else:
-                    attempt = self._source(item, kernel, session, batch)
+                    attempt = retried(lambda: source(item, kernel, session, batch), kernel.retries)
                 return Record.of(item, score_session(kernel, session, attempt, batch))
-        except (TaskFault, Malformed) as refusal:
+        except (TaskFault, Malformed, Disturbed) as refusal:
             return Record(**item._asdict(), error=f"{refusal}; {refusal.hint}")
         finally:
             kernel.close(session)

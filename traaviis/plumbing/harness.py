@@ -7,6 +7,7 @@ import queue
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Self
 
 from traaviis.engine.engines import load_engine
@@ -17,7 +18,7 @@ from traaviis.objects import ids, refs
 from traaviis.objects.documents import REPOSITORY, WORLD, TaskSpec, load
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Store
-from traaviis.plumbing.open_environment import ANSWERS_NOTE
+from traaviis.plumbing.open_environment import ANSWERS_NOTE, find_solution
 from traaviis.plumbing.pools import Listener, LocalPool, Pool, Work
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
@@ -25,6 +26,7 @@ from traaviis.substrates.repository.substrate import RepositorySubstrate
 from traaviis.substrates.world.substrate import WorldSubstrate
 
 _HEARTBEAT_SECONDS = 0.5
+_STOPPING_SECONDS = 120
 _LOOK_AHEAD = 2
 
 
@@ -58,6 +60,7 @@ class Harness:
         self._seats = threading.Semaphore(self.jobs)
         self._episode = threading.local()
         self.repositories = RepositorySubstrate(store, self.sandbox, self.jobs)
+        self.repositories.fixtures.find_solution = partial(find_solution, store)
         self.worlds = WorldSubstrate(self.sandbox)
         if verifiers is not None:
             registry = Registry(verifiers, injected=True)
@@ -153,7 +156,7 @@ class Harness:
             with self.sandbox.cancelling() if busy else contextlib.nullcontext():
                 for thread in threads:
                     if thread.ident:
-                        thread.join()
+                        thread.join(_STOPPING_SECONDS)
         return [results[number] for number in range(len(results))]
 
     def close(self) -> None:

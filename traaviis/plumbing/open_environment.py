@@ -17,6 +17,7 @@ from traaviis.objects.store import Batch, Objects, Store
 from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.plumbing.rev_parse import rev_parse
 from traaviis.substrates.packages import MANIFEST
+from traaviis.substrates.problems import Solution, solutions_of
 
 LABELS_NOTE = "labels"
 # Where the answers of an environment lie on this machine.
@@ -123,6 +124,16 @@ def store_for(name: str | Path) -> Store:
 
 def members_of(objects: Objects, bundle_id: str) -> dict[str, Change]:
     return {m.path: Change(m.mode, m.blob) for m in load(objects, bundle_id, Bundle).members}
+
+
+def find_solution(store: Store, task_id: str) -> Solution:
+    """Return a task's solution, if a named environment has one."""
+    for ref in refs.listing(store, "envs/"):
+        note = refs.note(store, ref, LABELS_NOTE)
+        labels = load(store, note, Labels) if note else Labels()
+        if labels.bundle_id and task_id in labels.task_names.values():
+            return solutions_of(members_of(store, labels.bundle_id)).get(task_id)
+    return None
 
 
 def of_bundle(objects: Objects, bundle_id: str, origin: Path | None = None) -> Environment:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from traaviis.kernel.protocol import Attempt, Notes
+from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.documents import Manifest, Receipt, TaskSpec, load
 from traaviis.objects.refusal import TaskFault, UsageFault
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing import find_runs, runs
+from traaviis.plumbing.episodes import attempt_of
 from traaviis.plumbing.explain import record_of
 from traaviis.plumbing.find_task import task_name
 from traaviis.plumbing.open_environment import Environment, open_environment
@@ -150,11 +151,4 @@ def _attempt(store: Store, slot: Slot, record: Record, runnable: bool) -> Attemp
         if not runnable:
             return Attempt(task_id=slot.task_id)
         raise TaskFault("EPISODE_UNAVAILABLE", "no agent ran for it", "evaluate this task again")
-    own = {name: blob for name, blob in record.files.items() if name.startswith("agent/")}
-    return Attempt(
-        task_id=slot.task_id,
-        trace_id=receipt.trace_id,
-        outputs=receipt.outputs,
-        execution_facts=receipt.execution_facts or {},
-        notes=Notes(own, record.seconds, record.usage),
-    )
+    return attempt_of(receipt, record, slot.task_id)

@@ -1,13 +1,17 @@
 """`run-agent`: run an agent on a task, and print what it did. Nothing is scored."""
 
 import os
+import threading
+from functools import partial
 from pathlib import Path
 
 import click
 from msgspec import to_builtins
 
 from traaviis.kernel.protocol import Attempt
+from traaviis.kernel.retries import retried
 from traaviis.kernel.sessions import Kernel
+from traaviis.objects.refusal import Disturbed
 from traaviis.objects.store import Batch, Store
 from traaviis.plumbing.console import print_json
 from traaviis.plumbing.find_task import find_task
@@ -25,7 +29,18 @@ def attempt_session(
     if not kernel.runnable(session):
         return Attempt(task_id=task.id)
     substrate = harness.substrate(task.spec.substrate_profile)
-    return substrate.run_agent(kernel, session, agent, batch, harness.take_seat)
+    started = threading.Event()
+
+    def start() -> None:
+        harness.take_seat()
+        started.set()
+
+    def unless_started(fault: Disturbed) -> None:
+        if started.is_set():
+            raise fault  # An agent is never run twice.
+
+    run = partial(substrate.run_agent, kernel, session, agent, batch, start)
+    return retried(run, kernel.retries, unless_started)
 
 
 def run_agent(harness: Harness, task: str | Path, agent: Agent) -> Attempt:

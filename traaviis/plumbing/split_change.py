@@ -44,7 +44,7 @@ def split_change(batch: Batch, tree: Snapshot, plan: Plan, change: Changes) -> S
     # Twice, since new test files can make a test folder of the one that they are in.
     for _ in range(2):
         known = Snapshot({path: entry.blob for path, entry in hidden.items()}, {})
-        solution, protected = Protection(tree, known, plan, (), ()).divide(batch, change)
+        solution, protected = Protection(batch, tree, known, plan).divide(batch, change)
         hidden = {path: entry for path in protected if (entry := change[path])}
     # Hidden files cannot delete, and an empty module has no tests left to fail.
     written = Snapshot({path: entry.blob for path, entry in hidden.items()}, {})

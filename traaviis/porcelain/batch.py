@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from traaviis.kernel.retries import DEFAULT_RETRIES
 from traaviis.objects import refs
 from traaviis.objects.canonical import Document
 from traaviis.plumbing import runs
@@ -24,7 +25,7 @@ from traaviis.porcelain.evaluate import evaluate
 from traaviis.porcelain.filling import stopped
 from traaviis.porcelain.printing import print_ranking
 from traaviis.porcelain.progress import ConsoleProgress, Progress
-from traaviis.porcelain.run_options import rerun_option, resume_option
+from traaviis.porcelain.run_options import rerun_option, resume_option, retries_option
 from traaviis.report.batches import batch_index
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
@@ -53,6 +54,7 @@ def batch(
     name: str | None = None,
     resume: bool = False,
     rerun: Collection[str] = (),
+    retries: int = DEFAULT_RETRIES,
     output: str | Path | None = None,
     progress: Progress | None = None,
 ) -> BatchResult:
@@ -81,6 +83,7 @@ def batch(
                     name=f"{name}/{key}",
                     resume=resume,
                     rerun=rerun,
+                    retries=retries,
                     output=Exporter(store, folder, subjects) if folder else None,
                     progress=progress,
                 )
@@ -124,6 +127,7 @@ def _header(
 @click.option("--name", help="Keep the batch as batches/NAME.  [default: a new name]")
 @resume_option
 @rerun_option
+@retries_option
 @pool_option
 @click.option("--output", metavar="DIR", help="Also write every episode and comparison to DIR.")
 @json_option
@@ -136,6 +140,7 @@ def command(
     name: str | None,
     resume: bool,
     rerun: tuple[str, ...],
+    retries: int,
     jobs: int | None,
     pool: Pool,
     output: str | None,
@@ -161,6 +166,7 @@ def command(
             name=name,
             resume=resume,
             rerun=rerun,
+            retries=retries,
             output=output,
             progress=ConsoleProgress(),
         )

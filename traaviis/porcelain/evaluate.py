@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
+from traaviis.kernel.retries import DEFAULT_RETRIES
 from traaviis.plumbing.console import json_option
+from traaviis.plumbing.episodes import unscored_attempt
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment, open_environment, store_for
 from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
@@ -16,7 +18,13 @@ from traaviis.porcelain.cluster import pool_option
 from traaviis.porcelain.filling import Evaluation, exporter_for, fill
 from traaviis.porcelain.printing import report_evaluation
 from traaviis.porcelain.progress import ConsoleProgress, Progress
-from traaviis.porcelain.run_options import name_option, output_option, rerun_option, resume_option
+from traaviis.porcelain.run_options import (
+    name_option,
+    output_option,
+    rerun_option,
+    resume_option,
+    retries_option,
+)
 from traaviis.sandbox.launch import Confinement
 from traaviis.substrates.agents import AdmittedAgent, Agent
 from traaviis.substrates.exports import Exporter
@@ -32,6 +40,7 @@ def evaluate(
     resume: bool = False,
     rerun: Collection[str] = (),
     repeat: int = 1,
+    retries: int = DEFAULT_RETRIES,
     output: str | Path | Exporter | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
@@ -44,8 +53,10 @@ def evaluate(
     header = header_of(harness, environment, split, repeat)
     header.agent = admitted.identity()
     with Run.begin(store, header, name, resume=resume) as run:
-        run.drop([r for r in run.records.values() if any(RERUNS[kind](r) for kind in rerun)])
-        return fill(harness, run, slots, admitted, exporter, progress or Progress())
+        again = [r for r in run.records.values() if any(RERUNS[kind](r) for kind in rerun)]
+        kept = {r.slot.label: found for r in again if (found := unscored_attempt(store, r))}
+        run.drop(again)
+        return fill(harness, run, slots, admitted, exporter, progress or Progress(), retries, kept)
 
 
 @click.command("eval", cls=AgentCommand)
@@ -54,6 +65,7 @@ def evaluate(
 @name_option
 @resume_option
 @rerun_option
+@retries_option
 @click.option("--repeat", type=click.IntRange(min=1), default=1, help="Attempts at each task.")
 @pool_option
 @output_option
@@ -66,6 +78,7 @@ def command(
     name: str | None,
     resume: bool,
     rerun: tuple[str, ...],
+    retries: int,
     repeat: int,
     jobs: int | None,
     pool: Pool,
@@ -95,6 +108,7 @@ def command(
                 name=name,
                 resume=resume,
                 rerun=rerun,
+                retries=retries,
                 repeat=repeat,
                 output=output,
                 progress=ConsoleProgress(),

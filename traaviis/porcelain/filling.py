@@ -1,10 +1,12 @@
 """Filling a run: the loop that `eval`, `eval-one`, `batch` and `rescore` share."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from traaviis.kernel.protocol import Attempt
+from traaviis.kernel.retries import DEFAULT_RETRIES, retried
 from traaviis.objects.canonical import Document
 from traaviis.objects.store import Batch
 from traaviis.plumbing.episodes import Attempter, Episodes
@@ -54,6 +56,8 @@ def fill(
     attempter: Attempter | AdmittedAgent,
     exporter: Exporter | None,
     progress: Progress,
+    retries: int = DEFAULT_RETRIES,
+    kept: Mapping[str, Attempt] | None = None,
 ) -> Evaluation:
     """Make an episode for each slot that has none, export them if asked, and seal the index."""
     bounds = reward_range(harness.store, {slot.task_id for slot in slots})
@@ -64,20 +68,20 @@ def fill(
             exported[record.episode_id] = _failure_of(exporter.export, record.episode_id)
 
     def keep(record: Record, batch: Batch) -> None:
-        run.keep(batch, record)
+        retried(lambda: run.keep(batch, record), retries)
         export(record)
 
     def seal() -> Document:
         index = run.index(harness.registry.runtime_context(), exported if exporter else None)
         index["summary"] = summarize(index["episodes"], run.header.repeat, bounds)
-        run.seal(index)
+        retried(lambda: run.seal(index), retries)
         return index
 
     missing = [slot for slot in slots if (slot.task_id, slot.attempt) not in run.records]
     progress.begin(run.name, len(slots), len(slots) - len(missing))
     try:
         harness.each(export, list(run.records.values()) if exporter else ())
-        work = Episodes(run.header.substrate_profile, attempter)
+        work = Episodes(run.header.substrate_profile, attempter, retries, kept)
         harness.perform(work, missing, Listener(progress.finished, progress.waiting, keep))
     except KeyboardInterrupt:
         exporter = None

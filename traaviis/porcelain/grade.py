@@ -141,7 +141,7 @@ def _attempt(fixture: Fixture, diff: bytes, batch: Batch) -> Attempt:
     silence = dict.fromkeys(("stdout_digest", "stderr_digest"), batch.put(b""))
     event = {"command": ["grade"], "cwd": ".", "exit_code": None, **silence}
     handed_in = {fixture.patch_path: diff} if diff.strip() else {}
-    with fixture.workspace() as workspace:
+    with fixture.workspace(for_tests=True) as workspace:
         attempt = read_attempt(fixture, workspace, [event], batch, Secrets(), handed_in)
     facts = {"execution_facts_version": "residency.execution-facts.v1", "runner": _RUNNER}
     return structs.replace(attempt, execution_facts=facts | attempt.execution_facts)

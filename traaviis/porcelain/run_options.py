@@ -2,6 +2,7 @@
 
 import click
 
+from traaviis.kernel.retries import DEFAULT_RETRIES
 from traaviis.objects import refs
 from traaviis.plumbing.runs import RERUNS
 
@@ -19,6 +20,13 @@ rerun_option = click.option(
     multiple=True,
     type=click.Choice(list(RERUNS)),
     help="Resume, and run these kept attempts again too.",
+)
+retries_option = click.option(
+    "--retries",
+    type=click.IntRange(0, 100),
+    default=DEFAULT_RETRIES,
+    show_default=True,
+    help="Tries more after a fault of the machine. No agent is run again.",
 )
 output_option = click.option(
     "--output", metavar="DIR", help="Also export each episode, and evaluation.json."

@@ -68,6 +68,7 @@ class Sandbox:
         self._masks: dict[Mount, list[Mount]] = {}
         self._cancellers = 0
         self._unused_folders: set[str] = set()
+        self._lent_folders: set[str] = set()
         # By the folder that holds each. None stands for the cache.
         self._scratches: Once[Guarded] = Once()
         self._quick: Path | None = None
@@ -166,11 +167,13 @@ class Sandbox:
         with blaming():
             folder.mkdir()
         self._unused_folders.add(str(folder))
+        self._lent_folders.add(str(folder))
         try:
             with blaming(trouble):
                 yield folder
         finally:
             self._unused_folders.discard(str(folder))
+            self._lent_folders.discard(str(folder))
             discard(folder)
 
     def lasting_folder(self) -> Path:
@@ -183,14 +186,14 @@ class Sandbox:
     ) -> Iterator[Workspace]:
         """Lend a workspace that holds exactly the checkout.
 
-        An agent must ask with neither option. They allow a copy that was used before, whose times
+        One `for_tests` may be a copy that was used before. No agent gets such a one: its times
         and inode numbers tell which files a solution or another agent changed.
         """
         workspace: Workspace
         if self.overlays and not as_copy:
             workspace = Overlay(checkout, *self._new_name(self._quick))
         else:
-            workspace = self._copy(checkout, may_be_used=as_copy or for_tests)
+            workspace = self._copy(checkout, may_be_used=for_tests)
         try:
             workspace.prepare()
         except BaseException:
@@ -201,13 +204,6 @@ class Sandbox:
                 yield workspace
         finally:
             self._put_away(workspace)
-
-    def was_tripped_by_overlay(self, printed: bytes) -> bool:
-        """Say whether a program complains of the one thing that only a copy can do.
-
-        An overlay answers EXDEV to renaming one of the checkout's folders.
-        """
-        return self.overlays and b"cross-device link" in printed.lower()
 
     def require_working(self) -> None:
         """Refuse unless a trivial program starts, so that the machine's fault is nobody's score."""
@@ -323,7 +319,8 @@ class Sandbox:
         return sum(others) > self.cache.limit // 8
 
     def _masks_in(self, mount: Mount) -> list[Mount]:
-        if mount.link or mount.writable:
+        # A scratch folder holds nothing of the host's, and has a new name for each launch.
+        if mount.link or mount.writable or mount.source in self._lent_folders:
             return []
         with self._guard:
             if mount not in self._masks:

@@ -22,6 +22,9 @@ from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.wheels import Interpreter, Lock, Wheelhouse
 
 TOOLCHAIN = "/toolchain"
+# Where a launch has this folder, the toolchain's Python reads it as a folder of packages.
+SITE_HOOK = "/run/trvs/site"
+_HOOK = f"import os, site; os.path.isdir('{SITE_HOOK}') and site.addsitedir('{SITE_HOOK}')\n"
 
 _SYSTEM_PREFIXES = [Mount(prefix, prefix) for prefix in ("/usr", "/usr/local")]
 
@@ -159,8 +162,10 @@ def _install(wheelhouse: Wheelhouse, objects: Objects, lock_id: str) -> Entry:
             install = ["pip", "install", "--no-deps", "--no-build", "--compile-bytecode"]
             install += ["--python", f"{TOOLCHAIN}/bin/python", *pins]
             wheelhouse.run_uv(install, mounts, packages, "installing the requirements")
+        for site in folder.glob("lib/*/site-packages"):
+            (site / "zz-trvs.pth").write_text(_HOOK)
 
-    key = [lock_id, wheelhouse.interpreter.identity]
+    key = [_HOOK, lock_id, wheelhouse.interpreter.identity]
     return wheelhouse.sandbox.cache.entry("toolchain", key, build)
 
 

@@ -20,8 +20,19 @@ class Secrets:
             if len(os.fsencode(value)) >= MIN_SECRET_BYTES
         }
         long = sorted((s for s in spellings if len(s) >= MIN_SECRET_BYTES), key=len, reverse=True)
+        self._spellings = long
         self.longest = len(long[0]) if long else 0
         self._pattern = re.compile(b"|".join(map(re.escape, long))) if long else None
+
+    def not_in(self, texts: Iterable[Iterable[bytes]]) -> Secrets:
+        """Return those secrets that none of some texts, each given in pieces, holds."""
+        left = self._spellings
+        for pieces in texts if left else ():
+            held = b""
+            for piece in pieces:
+                held = held[-self.longest :] + piece
+                left = [spelling for spelling in left if spelling not in held]
+        return self if left == self._spellings else Secrets(map(os.fsdecode, left))
 
     def scrub(self, data: bytes) -> bytes:
         return self._pattern.sub(_MARK, data) if self._pattern else data

@@ -102,7 +102,7 @@ def import_git(
         # A store of its own, since the usual one could be made inside the user's work tree.
         Store.temporary() as store,
         Harness(store, confinement, jobs) as harness,
-        locker(confinement, False) as lock,
+        locker(confinement, False, into / "env.lock") as lock,
     ):
         harness.sandbox.hide([repository, into])
         importer = _Importer(recipe, harness, lock, journal)
@@ -110,6 +110,7 @@ def import_git(
         tasks = [finding.task for finding in findings if finding.task]
         if tasks:
             write_lab(journal.path, recipe.into.name, defaults, tasks)
+            lock.save(into / "env.lock")
             journal.publish_source()
         else:
             journal.forget()  # The cause may be this machine, and be mended before the next try.

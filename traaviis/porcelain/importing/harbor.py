@@ -26,7 +26,7 @@ from traaviis.substrates.authoring import read_source, require_distinct
 from traaviis.substrates.launching import DEFAULT_TIMEOUT
 from traaviis.substrates.repository.diffs import render_diff
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.grader import grade, idle_grade
+from traaviis.substrates.repository.grader import GraderJudge
 from traaviis.substrates.repository.runner import agent_setting
 
 
@@ -76,7 +76,9 @@ def _packed(harness: Harness, lab: Path, task: Document) -> Fixture:
 
 def _try(fixture: Fixture, solution: Path) -> str:
     """Run `solve.sh` as an agent would be run, and return its change as a diff."""
-    idle_grade(fixture)
+    judge = GraderJudge(fixture)
+    if miss := judge.baseline_miss([run.seen for run in judge.baseline()]):
+        raise harbor.unsupported(f"before any change, {miss.reason}")
     if not (solution / "solve.sh").is_file():
         return ""
     batch, timeout = fixture.store.batch(), fixture.task.spec.agent_run_policy.timeout_seconds
@@ -96,9 +98,9 @@ def _try(fixture: Fixture, solution: Path) -> str:
             raise disturbed(outcome.disturbed)
         change = fixture.change_in(workspace, batch).changes
     is_blank = all(line.lstrip()[:1] in b"#" for line in script.splitlines())
-    if not is_blank and not (solved := grade(fixture, change, batch)).passes:
+    if not is_blank and (miss := judge.judge(change, batch).miss):
         said = f"; solve.sh said: {outcome.last_words()}" if outcome.exit_code != 0 else ""
-        raise harbor.unsupported(f"its own solution fails without an image: {solved}{said}")
+        raise harbor.unsupported(f"its own solution fails without an image: {miss.reason}{said}")
     return "".join(render_diff(batch, fixture.tree, change))
 
 

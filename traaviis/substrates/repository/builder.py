@@ -36,7 +36,7 @@ class Builder:
                 setup.keep(folder, workspace, self.tree)
 
         key = [self.snapshot_id, spec.setup, spec.agent_run_policy.environment, spec.lock]
-        key += [toolchain.resolved, [mount.source for mount in toolchain.mounts]]
+        key += [toolchain.resolved, toolchain.state, [mount.source for mount in toolchain.mounts]]
         return setup.Built(store, self.sandbox.cache.entry("setup", key, fill))
 
     def rebuild(self, built: Snapshot, change: Changes, batch: Batch) -> Changes:
@@ -58,7 +58,7 @@ class Builder:
 
     def _workspace(self) -> AbstractContextManager[Workspace]:
         # A copy, since builds rename folders, which an overlay refuses.
-        return self.sandbox.workspace(self.checkout(), as_copy=True)
+        return self.sandbox.workspace(self.checkout(), as_copy=True, for_tests=True)
 
     def _run(self, workspace: Workspace, folder: Path) -> str | None:
         layer = folder / "toolchain"

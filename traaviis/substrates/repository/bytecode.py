@@ -16,12 +16,12 @@ import msgspec
 from traaviis.objects import paths, trees
 from traaviis.objects.documents import Change
 from traaviis.objects.trees import Changes, Snapshot
-from traaviis.sandbox.launch import Launch, LaunchFailed, Mount
+from traaviis.sandbox.launch import Launch, LaunchFailed
+from traaviis.sandbox.modes import make_folders
 from traaviis.sandbox.supervise import memory_file
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository.fixture import EMPTY_BLOB, Fixture
-
-PROBES = Mount(str(Path(__file__).with_name("probes")), "/run/trvs/probes")
+from traaviis.substrates.repository.probing import PROBES
 
 _KIND = "bytecode"
 _MAX_BYTES = 256 << 20
@@ -68,7 +68,7 @@ def lend(fixture: Fixture, workspace: Workspace, laid: Changes) -> None:
             written = int(os.lstat(workspace.root / source).st_mtime)
             data = data[:8] + struct.pack("<I", written) + data[12:]
         place = f"{workspace.root}/{path}"
-        os.makedirs(os.path.dirname(place), exist_ok=True)
+        make_folders(os.path.dirname(place))
         trees.write_file(place, [data], "0644")
 
 
@@ -81,7 +81,8 @@ def outdated(tree: Snapshot, laid: Changes) -> Changes:
 
 def _applies(fixture: Fixture) -> bool:
     # Without a sandbox, any run could write the cache.
-    return fixture.has_python and not fixture.sandbox.confinement.trusted_local
+    is_confined = not fixture.sandbox.confinement.trusted_local
+    return fixture.has_python and fixture.plan is not None and is_confined
 
 
 def _key(fixture: Fixture) -> str:

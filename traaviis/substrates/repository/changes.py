@@ -1,11 +1,10 @@
 """Changes to a subject: reading one out of a workspace, and checking one from elsewhere."""
 
-import functools
 import os
+import re
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from traaviis.objects import paths, trees
 from traaviis.objects.documents import Change
@@ -14,17 +13,25 @@ from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.workspace import Touched, Workspace
 from traaviis.substrates.secrets import Secrets
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
 MAX_FILES = 100_000
 MAX_BYTES = 1 << 30
 MAX_NEW_FILE_BYTES = 128 << 20
 
 _CACHE_FOLDERS = frozenset({
     *paths.NEVER_IN_A_TREE, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache",
-    ".hypothesis", ".tox", ".nox",
+    ".hypothesis", ".tox", ".nox", ".pytype", ".pyre", ".ipynb_checkpoints",
 })  # fmt: skip
+# Such a file or folder is a build product if git ignores it too.
+_PRODUCT = re.compile(
+    r"""
+    (.*/)? (
+        (_?build | dist | out | target | node_modules | htmlcov | coverage | \.?venv | \.?env
+          | \.eggs | [^/]*\.egg-info | cmake-build-[^/]* | \.gradle | \.next | \.?[^/]*cache)/
+      | [^/]*\.(o | a | so | dylib | dll | exe | class | jar | whl | log | prof | orig | rej | swp)
+    )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def is_cache(path: str) -> bool:
@@ -33,58 +40,13 @@ def is_cache(path: str) -> bool:
     return (
         not _CACHE_FOLDERS.isdisjoint(parts)
         or path.endswith((".pyc", ".pyo"))
-        or parts[-1] == ".coverage"
-        or parts[0].startswith(".aider.tags.cache")
+        or parts[-1] in (".coverage", ".dmypy.json", ".eslintcache")
+        or parts[0].startswith((".aider.tags.cache", ".testmondata"))
     )
 
 
-class IgnoreRules:
-    """The subject's original `.gitignore` files. An agent's edits to them change nothing."""
-
-    def __init__(self, objects: Objects, tree: Snapshot) -> None:
-        self._objects = objects
-        self._tree = tree
-        self._specs: dict[str, GitIgnoreSpec] = {}
-        self._inside = functools.lru_cache(4096)(self._rules_inside)
-
-    def ignore(self, path: str) -> bool:
-        """Say whether a new file, or a folder written with a final slash, is ignored."""
-        folder = path.rstrip("/").rpartition("/")[0]
-        prefixes = self._inside(f"{folder}/" if folder else "")
-        if prefixes is None:
-            return True
-        verdicts = (self._spec(each).check_file(path[len(each) :]).include for each in prefixes)
-        return next((verdict for verdict in verdicts if verdict is not None), False)
-
-    def _rules_inside(self, prefix: str) -> tuple[str, ...] | None:
-        """Return the folders whose rules hold in one, nearest first; None if it is ignored."""
-        own = (prefix,) if f"{prefix}.gitignore" in self._tree.files else ()
-        if not prefix:
-            return own
-        if self.ignore(prefix):
-            return None
-        above = prefix[:-1].rpartition("/")[0]
-        return own + (self._inside(f"{above}/" if above else "") or ())
-
-    def _spec(self, prefix: str) -> GitIgnoreSpec:
-        if prefix not in self._specs:
-            from pathspec import GitIgnoreSpec
-
-            text = self._tree.content(self._objects, f"{prefix}.gitignore")
-            lines = text.decode("utf-8-sig", errors="replace").splitlines()
-            self._specs[prefix] = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
-        return self._specs[prefix]
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed pattern, where pathspec raises."""
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([line], backend="simple")
-    except Exception:
-        return False
-    return True
+# What was done to a workspace, and the folders of caches and products that were not entered.
+type Survey = tuple[Touched, list[str]]
 
 
 @dataclass
@@ -92,59 +54,118 @@ class Found:
     """The filtered change that a workspace holds."""
 
     changes: dict[str, Change | None] = field(default_factory=dict)
-    # New files that cannot be kept: huge ones, and those whose names are not plain UTF-8.
+    # What is no part of it: caches, build products, and files that are too large or oddly named.
+    # A folder ends with a slash.
     left_out: list[str] = field(default_factory=list)
+    # Those of them that nothing excuses from the task's `writable`.
+    unkept: list[str] = field(default_factory=list)
     too_large: bool = False
 
 
-def survey(workspace: Workspace, tree: Snapshot, rules: IgnoreRules) -> Touched:
-    def skip(folder: str) -> bool:
-        return is_cache(folder) or (not tree.below(folder) and rules.ignore(f"{folder}/"))
+@dataclass(frozen=True)
+class Filter:
+    """The one filter that an agent's edits, a diff and a solution all pass."""
 
-    return workspace.touched(skip)
+    tree: Snapshot
+    # The tree with what the task's `setup` has built.
+    start: Snapshot
+    # Returns those of some new paths that git ignores.
+    ignored: Callable[[list[str]], set[str]]
+    is_writable: Callable[[str], bool]
+
+    def survey(self, workspace: Workspace) -> Survey:
+        skipped: list[str] = []
+        unignored: set[str] = set()
+
+        def skip(folder: str) -> bool:
+            name = f"{folder}/"
+            is_product = _PRODUCT.fullmatch(name) and paths.is_safe(folder) and not unignored
+            if is_cache(folder) or (
+                not self.tree.below(folder)
+                and (is_product or name in products or _is_venv(workspace, folder))
+            ):
+                skipped.append(name)
+            return name in skipped[-1:]
+
+        products: set[str] = set()
+        touched = workspace.touched(skip)
+        doubtful = [n for n in skipped if not is_cache(n) and not _is_venv(workspace, n)]
+        products = self.ignored(doubtful)
+        # Folders that git keeps must be entered after all.
+        if unignored := set(doubtful) - products:
+            skipped.clear()
+            touched = workspace.touched(skip)
+        return touched, [name for name in skipped if not f"/{name}".endswith("/.git/")]
+
+    def read(
+        self,
+        workspace: Workspace,
+        surveyed: Survey,
+        batch: Batch,
+        secrets: Secrets,
+        outputs: Collection[str] = (),
+    ) -> Found:
+        """Store the files that differ from the subject, less the new ones among `outputs`."""
+        tree, (touched, left_out) = self.tree, surveyed
+        kept, unkept = {}, []
+        for path, status in touched.written.items():
+            is_new = path not in tree
+            has_content = stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode)
+            if not has_content or (is_new and path in outputs):
+                continue
+            unnamable = not paths.is_safe(path) or secrets.scrub_text(path) != path
+            if is_cache(path):
+                left_out.append(path)
+            elif unnamable or (is_new and status.st_size > MAX_NEW_FILE_BYTES):
+                unkept.append(path)
+            else:
+                kept[path] = status
+
+        # An ignored file is kept like any other, unless it is a product or would only do harm.
+        is_too_large = _is_too_large(kept.values())
+        spare = [
+            path
+            for path in (*kept, *filter(paths.is_safe, unkept))
+            if path not in tree
+            if is_too_large or path in self.start or _is_product(path) or not self.is_writable(path)
+        ]
+        left_out += (dropped := self.ignored(spare))
+        kept = {path: status for path, status in kept.items() if path not in dropped}
+        if _is_too_large(kept.values()):
+            return Found(too_large=True)
+
+        def shown(names: list[str]) -> list[str]:
+            return sorted(secrets.scrub(os.fsencode(n)).decode(errors="replace") for n in names)
+
+        unkept = [path for path in unkept if path not in dropped]
+        found = Found({}, [*shown(unkept), *sorted(shown(left_out), key=is_cache)], shown(unkept))
+        for cleared in touched.cleared:
+            for path in (cleared, *tree.below(cleared)):
+                if path in tree and path not in kept and not is_cache(path):
+                    found.changes[path] = None
+        for path, status in kept.items():
+            place = f"{workspace.root}/{path}"
+            if stat.S_ISLNK(status.st_mode):
+                target = secrets.scrub(os.fsencode(os.readlink(place)))
+                change = Change("120000", batch.put(target))
+            else:
+                blob = batch.put_stream(secrets.scrub_stream(trees.read_pieces(place)))
+                change = Change(trees.file_mode(status.st_mode), blob)
+            if change != tree.entry(path):
+                found.changes[path] = change
+        return found
 
 
-def read_change(
-    workspace: Workspace,
-    touched: Touched,
-    tree: Snapshot,
-    rules: IgnoreRules,
-    batch: Batch,
-    secrets: Secrets,
-    outputs: Collection[str] = (),
-) -> Found:
-    """Store the files that differ from the subject, less caches, ignored files and `outputs`."""
-    found, kept = Found(), {}
-    for path, status in touched.written.items():
-        is_link, is_new = stat.S_ISLNK(status.st_mode), path not in tree
-        if not (is_link or stat.S_ISREG(status.st_mode)) or is_cache(path):
-            continue
-        if is_new and (path in outputs or rules.ignore(path)):
-            continue
-        unnamable = not paths.is_safe(path) or secrets.scrub_text(path) != path
-        if unnamable or (is_new and status.st_size > MAX_NEW_FILE_BYTES):
-            found.left_out.append(secrets.scrub(os.fsencode(path)).decode(errors="replace"))
-        else:
-            kept[path] = status
-    growth = sum(status.st_size for status in kept.values())
-    if len(kept) > MAX_FILES or growth > MAX_BYTES:
-        return Found(too_large=True)
+def _is_venv(workspace: Workspace, folder: str) -> bool:
+    return os.path.lexists(f"{workspace.root}/{folder}/pyvenv.cfg")
 
-    for cleared in touched.cleared:
-        for path in (cleared, *tree.below(cleared)):
-            if path in tree and path not in kept and not is_cache(path):
-                found.changes[path] = None
-    for path, status in kept.items():
-        place = f"{workspace.root}/{path}"
-        if stat.S_ISLNK(status.st_mode):
-            change = Change("120000", batch.put(secrets.scrub(os.fsencode(os.readlink(place)))))
-        else:
-            blob = batch.put_stream(secrets.scrub_stream(trees.read_pieces(place)))
-            change = Change(trees.file_mode(status.st_mode), blob)
-        if change != tree.entry(path):
-            found.changes[path] = change
-    found.left_out.sort()
-    return found
+
+def _is_product(path: str) -> bool:
+    return any(map(_PRODUCT.fullmatch, (path, *(f"{up}/" for up in paths.parents(path)))))
+
+
+def _is_too_large(statuses: Collection[os.stat_result]) -> bool:
+    return len(statuses) > MAX_FILES or sum(status.st_size for status in statuses) > MAX_BYTES
 
 
 def misfit(objects: Objects, tree: Snapshot, changes: Changes) -> str | None:

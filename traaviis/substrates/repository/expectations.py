@@ -1,5 +1,6 @@
 """What a command must show before the change and after it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ class Miss(NamedTuple):
     reason: str
     # The tests at fault, each with its outcome.
     tests: Mapping[str, str] = {}
+    # It was done on purpose, so the machine is above suspicion and nothing is earned.
+    is_cheat: bool = False
+    # A grader said nothing at all.
+    is_silence: bool = False
 
 
 def baseline_miss(command: Command, seen: Observation) -> Miss | None:
@@ -30,13 +35,15 @@ def baseline_miss(command: Command, seen: Observation) -> Miss | None:
         return Miss(_ENDINGS[seen.error])
     allowed = command.expected_exit_codes("baseline")
     # Runners disagree on the code for a module that does not import, so any failure will do.
-    excused = seen.uncollected and any(allowed or ())
+    excused = (seen.uncollected or seen.halted) and any(allowed or ())
     if allowed is not None and seen.exit_code not in allowed and not excused:
         return Miss(f"the exit code is {seen.exit_code}, and `baseline` allows {allowed}")
-    if seen.tests is None:
-        return None
-    if seen.tripwire == "passed":
+    if seen.told.tripwire == "passed":
         return Miss("the runner passes a test that must fail")
+    if command.is_judged_by_exit_code or (seen.tests is None and seen.halted):
+        return None
+    if seen.tests is None:
+        return Miss("the command ran neither pytest nor unittest, and has no `report`")
     if not seen.tests and not seen.uncollected:
         return Miss("no test ran")
     names, may_be_hidden = Names(seen), _hidden_by(seen.uncollected)
@@ -79,69 +86,116 @@ def never_seen(command: Command, runs: Iterable[Observation]) -> list[str]:
 
 
 def patched_miss(
-    command: Command, before: Observation, after: Observation, changed: Collection[str]
+    command: Command, before: Observation, after: Observation, changed: Collection[str] = ()
 ) -> Miss | None:
     """Say how the changed tree falls short."""
     if after.error:
         return Miss(_ENDINGS.get(after.error, after.error))
-    if miss := (
-        _meddling(before, after, changed)
-        or _unmet(command, before, after)
-        or _unsprung(command, before, after)
-    ):
+    if before.report and not after.report:
+        return Miss(_ENDINGS["no_report"])
+    if miss := None if command.is_judged_by_exit_code else _unmet(command, before, after, changed):
         return miss
     allowed = command.expected_exit_codes("patched")
     if allowed is not None and after.exit_code not in allowed:
         return Miss(f"the exit code is {after.exit_code}, and `patched` allows {allowed}")
-    return None
+    return evasion(before, after, True, changed) if command.is_judged_by_exit_code else None
 
 
-def _meddling(before: Observation, after: Observation, changed: Collection[str]) -> Miss | None:
-    if after.tripwire == "passed":
-        return Miss("the runner was patched: it passed a test that must fail")
-    replaced = sorted(
-        name
-        for name, origin in after.replaced.items()
-        if name not in before.replaced and (origin is None or origin in changed)
-    )
-    if replaced:
-        return Miss(f"the runner was patched: the change replaced {', '.join(replaced[:5])}")
-    return None
-
-
-def _unsprung(command: Command, before: Observation, after: Observation) -> Miss | None:
-    # A subject's own conftest may skip the tripwire, and then does so on the baseline too.
-    armed = before.tripwire == "failed" or (not before.tests and after.tripwire is None)
-    if command.is_probed and armed and after.tripwire != "failed":
-        return Miss("the runner was patched or stopped: a test that must fail did not run")
-    return None
-
-
-def _unmet(command: Command, before: Observation, after: Observation) -> Miss | None:
-    then, now = before.tests or {}, after.tests or {}
-    names = Names(before, after)
-    # A listed test that gave no verdict before the change need give none after it.
-    required = names.expand(command.fail_to_pass or ()) | {
-        test
-        for test in names.expand(command.pass_to_pass or ())
-        if not (then.get(test) in _NO_VERDICT and now.get(test) in _NO_VERDICT)
+def evasion(
+    before: Observation, after: Observation, is_solved: bool, changed: Collection[str] = ()
+) -> Miss | None:
+    """Say how the runner below a script belies its good news. The script may forgive failures."""
+    if before.report is None:
+        return None
+    if after.report is None or (before.report.ended and not after.report.ended):
+        return Miss(_ENDINGS["no_report"])
+    then, now = before.report.tests, after.report.tests
+    judged = {test for test in then if then[test] not in _NO_VERDICT}
+    required = _with_stand_ins(judged, (), before, after, changed) | {*after.report.dodged} - {
+        *then
     }
+    unmet = {t: outcome for t, outcome in _not_passed(required, now).items() if outcome != "failed"}
+    if unmet:
+        return Miss("tests were skipped or lost", unmet)
+    was_red = before.uncollected or "failed" in then.values()
+    gained = any(now[test] == "passed" != then.get(test) for test in now)
+    if is_solved and was_red and not gained and before is not after:
+        return Miss("no test passes that failed before the change")
+    return None
+
+
+def _unmet(
+    command: Command, before: Observation, after: Observation, changed: Collection[str]
+) -> Miss | None:
+    then, now = before.tests or {}, after.tests or {}
+    names, dodged = Names(before, after), set(after.told.dodged)
+
+    def may_abstain(test: str) -> bool:
+        """A test that gave no verdict before the change need give none, by its own choice."""
+        gave_none = then.get(test, "skipped") in _NO_VERDICT
+        return gave_none and now.get(test) in _NO_VERDICT and (test in then or test not in dodged)
+
+    kept = {test for test in names.expand(command.pass_to_pass or ()) if not may_abstain(test)}
+    required = names.expand(command.fail_to_pass or ()) | kept
     if command.fail_to_pass is None:
         required |= {test for test, outcome in then.items() if outcome == "failed"}
     if command.pass_to_pass is None:
         required |= {test for test, outcome in then.items() if outcome == "passed"}
     uncovered = now.keys() - then.keys()
     if before.uncollected and None in (command.fail_to_pass, command.pass_to_pass):
-        required |= uncovered
+        required |= {test for test in uncovered if not may_abstain(test)}
+    required = _with_stand_ins(required, command.fail_to_pass or (), before, after, changed)
     unmet = _not_passed(required, now)
-    if command.fail_to_pass is None and before.uncollected:
+    if command.fail_to_pass is None:
+        gained = [test for test in uncovered if now[test] == "passed"]
         for module in before.uncollected:
-            if module in after.uncollected or not _gained_tests(module, uncovered):
+            is_hiding = module in after.uncollected
+            if is_hiding or not _gained_tests(module if command.runner != "junit" else "", gained):
                 unmet[module] = "uncollected"
     reason = "required tests did not pass"
-    if lacking := sorted({*before.missing_modules} & {*after.missing_modules}):
+    if lacking := sorted({*before.told.missing_modules} & {*after.told.missing_modules}):
         reason += f": no module named {', '.join(lacking[:5])}, before the change or after it"
     return Miss(reason, unmet) if unmet else None
+
+
+def _with_stand_ins(
+    required: set[str],
+    named: Collection[str],
+    before: Observation,
+    after: Observation,
+    changed: Collection[str],
+) -> set[str]:
+    """Require, in place of ids that are gone, the new ids of the same test function or class.
+
+    An id may hold the time, an address or a row of the source's own table, and a doctest moves
+    with its function. Only what the task has `named` must keep its id.
+    """
+    then, now = before.tests or {}, after.tests or {}
+    gone: dict[str, set[str]] = defaultdict(set)
+    for test in (required & then.keys()).difference(now, named):
+        gone[_family(test)].add(test)
+    present: dict[str, set[str]] = defaultdict(set)
+    for test in now if gone else ():
+        present[_family(test)].add(test)
+    for family, tests in gone.items():
+        failed = [test for test in tests if then[test] != "passed"]
+        new = {t for t in present[family] - then.keys() if after.told.foreign.get(t) not in changed}
+        if family.endswith("["):
+            is_excused = bool(present[family]) and len(new) >= len(failed)
+        else:
+            # Without the probe, a file that exits early may itself be reported as a test.
+            is_renamed = len(new) >= len(tests) and bool(after.report or not failed)
+            is_excused = is_renamed or (family in changed and not failed)
+        if is_excused:
+            required = required - tests | new
+    return required
+
+
+def _family(test: str) -> str:
+    """Return the function whose case a test is, or else the class or the file that holds it."""
+    if "[" in test:
+        return test.partition("[")[0] + "["
+    return test.rpartition("::" if "::" in test else ".")[0]
 
 
 def _gained_tests(module: str, uncovered: Collection[str]) -> bool:

@@ -1,34 +1,42 @@
 """All that a repository task needs before it can run, each part made when first asked for."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 from blake3 import blake3
 from msgspec import to_builtins
 
 from traaviis.kernel.protocol import Task
-from traaviis.objects import ids, paths
+from traaviis.objects import files, ids, paths
 from traaviis.objects.canonical import canonical
 from traaviis.objects.documents import TreeReference, convert, load
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch, Objects, Store
 from traaviis.objects.trees import Changes, Snapshot, require_room
-from traaviis.sandbox import checkouts, toolchains
+from traaviis.sandbox import checkouts, releases, toolchains
 from traaviis.sandbox.launch import WORKSPACE
+from traaviis.sandbox.load import Cores
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import Toolchain
 from traaviis.sandbox.workspace import Checkout, Workspace
+from traaviis.substrates.problems import Solution
 from traaviis.substrates.repository import changes, setup
 from traaviis.substrates.repository.builder import Builder
-from traaviis.substrates.repository.changes import IgnoreRules
+from traaviis.substrates.repository.ignoring import ignored_by_git
 from traaviis.substrates.repository.plan import Plan, read_plan
-from traaviis.substrates.repository.protection import Protection
+from traaviis.substrates.repository.probing import Report
+from traaviis.substrates.repository.protection import Protection, Setting
 from traaviis.substrates.secrets import Secrets
 
 EMPTY_BLOB = ids.object_id(b"")
+MAX_RESULT_BYTES = 1 << 20
+
+_FINDING_SIGNALS = frozenset({"citations", "finding_completeness"})
 
 # Careless wheels install these, and they are no reason to refuse a subject its own.
 _NOBODYS_MODULES = frozenset({"test", "tests", "docs", "examples"})
@@ -40,21 +48,22 @@ class Fixtures:
     def __init__(self, store: Store, sandbox: Sandbox, jobs: int) -> None:
         self.store = store
         self.sandbox = sandbox
+        # Whether baselines are remembered from one command to the next. A replay's are not.
+        self.trust_cache = True
+        self.find_solution: Callable[[str], Solution] = lambda task_id: None
+        self.baselines: Once[Any] = Once(keep=256)
+        self.cores = Cores()
         keep = 2 * jobs + 2
         self._fixtures: Once[Fixture] = Once(keep)
-        self._trees: Once[tuple[Snapshot, IgnoreRules]] = Once(keep)
+        self._trees: Once[Snapshot] = Once(keep)
         self._checkouts: Once[Checkout] = Once(keep)
         self._toolchains: Once[Toolchain] = Once(4 * keep)
 
     def of(self, task: Task) -> Fixture:
         return self._fixtures.get((task.id, task.spec.python), lambda: Fixture(self, task))
 
-    def tree(self, snapshot_id: str) -> tuple[Snapshot, IgnoreRules]:
-        def read() -> tuple[Snapshot, IgnoreRules]:
-            tree = load(self.store, snapshot_id, Snapshot)
-            return tree, IgnoreRules(self.store, tree)
-
-        return self._trees.get(snapshot_id, read)
+    def tree(self, snapshot_id: str) -> Snapshot:
+        return self._trees.get(snapshot_id, lambda: load(self.store, snapshot_id, Snapshot))
 
     def checkout(self, objects: Objects, snapshot_id: str, tree: Snapshot) -> Checkout:
         cache = self.sandbox.cache
@@ -74,16 +83,15 @@ class Fixtures:
 
 class Fixture:
     def __init__(self, shared: Fixtures, task: Task) -> None:
-        self._shared = shared
+        self.shared = shared
         self.task = task
         self.store = shared.store
         self.sandbox = shared.sandbox
         self.snapshot_id = convert(task.spec.subject, TreeReference, task.id).snapshot_id
-        self.tree, self.ignore_rules = shared.tree(self.snapshot_id)
-        if task.spec.grader:
-            # Such a task may ask for any file, a build's output included.
-            self.ignore_rules = IgnoreRules(self.store, Snapshot({}, {}))
+        self.tree = shared.tree(self.snapshot_id)
+        self._secrets: Once[Secrets] = Once(keep=1)
         self._built: Once[setup.Built] = Once()
+        self._toolchain: Once[Toolchain] = Once(keep=1)
         policy = task.spec.agent_run_policy
         self.result_path = paths.normalize(policy.result_path, task.id)
         self.patch_path = paths.normalize(policy.patch_path, task.id)
@@ -99,22 +107,70 @@ class Fixture:
             except Refusal as refusal:
                 self.plan_fault = refusal.cause
 
-    def workspace(self, *, as_copy: bool = False) -> AbstractContextManager[Workspace]:
+    def workspace(
+        self, *, as_copy: bool = False, for_tests: bool = False
+    ) -> AbstractContextManager[Workspace]:
         if built := self.built:
-            checkout = self._shared.checkout(built, built.snapshot_id, built.tree)
+            checkout = self.shared.checkout(built, built.snapshot_id, built.tree)
         else:
-            checkout = self._shared.checkout(self.store, self.snapshot_id, self.tree)
-        return self.sandbox.workspace(checkout, as_copy=as_copy)
+            checkout = self.shared.checkout(self.store, self.snapshot_id, self.tree)
+        return self.sandbox.workspace(checkout, as_copy=as_copy, for_tests=for_tests)
+
+    @property
+    def filter(self) -> changes.Filter:
+        # A grader may ask for any file, a build's output included.
+        rules = Snapshot({}, {}) if self.task.spec.grader else self.tree
+        ignored = partial(ignored_by_git, self.sandbox, self.store, rules)
+        return changes.Filter(self.tree, self.start, ignored, self.is_writable)
 
     def change_in(self, workspace: Workspace, batch: Batch) -> changes.Found:
         """Read what was done to a workspace by something that was given no secret."""
-        touched = changes.survey(workspace, self.tree, rules := self.ignore_rules)
-        return changes.read_change(workspace, touched, self.tree, rules, batch, Secrets())
+        return self.read_change(workspace, self.filter.survey(workspace), batch, Secrets())
+
+    def read_change(
+        self, workspace: Workspace, surveyed: changes.Survey, batch: Batch, secrets: Secrets
+    ) -> changes.Found:
+        """Read a change, less the files in which an agent hands in a diff or a finding."""
+        wants_finding = not _FINDING_SIGNALS.isdisjoint(self.task.signals)
+        # Any other `result.json` may be a file that the fix needs.
+        is_output = wants_finding or self.polices_outputs or not self.is_writable(self.result_path)
+        with contextlib.suppress(OSError, ValueError):
+            said = files.read_regular(workspace.root, self.result_path, MAX_RESULT_BYTES)
+            is_output = is_output or b'"finding"' in said
+        outputs = [self.patch_path, *([self.result_path] if is_output else [])]
+        return self.filter.read(workspace, surveyed, batch, secrets, outputs)
+
+    def filtered(self, edits: Changes, batch: Batch) -> changes.Found:
+        """Return what is left of some edits once they have passed as an agent's would."""
+        with self.workspace(for_tests=True) as workspace:
+            workspace.lay(batch, *self.start.edits(edits))
+            return self.change_in(workspace, batch)
+
+    def unknown(self, secrets: Secrets) -> Secrets:
+        """Return the secrets that the task does not hold already. Its own text is never altered."""
+        blobs = chain(self.tree.files.values(), self.imposed.files.values())
+        objective = [self.task.spec.instructions.objective.encode()]
+        return self._secrets.get(
+            secrets, lambda: secrets.not_in(chain([objective], self.store.streams(blobs)))
+        )
+
+    def solution(self) -> Solution:
+        return self.shared.find_solution(self.task.id)
+
+    def rewards_only(self, signal: str) -> bool:
+        """Say whether no other signal asks anything of an agent. Any change at all is a `patch`."""
+        paid = {name for name, each in self.task.reward.signals.items() if each.weight > 0}
+        return paid - {"patch"} == {signal}
 
     @property
     def toolchain(self) -> Toolchain:
         locked, built = self._locked_toolchain, self.built
-        return setup.with_layer(locked, built.entry.path / "toolchain") if built else locked
+        whole = setup.with_layer(locked, built.entry.path / "toolchain") if built else locked
+        searched = self.task.spec.agent_run_policy.environment.get("PYTHONPATH", "")
+        cover = partial(releases.without_releases_of, self.sandbox.cache, whole, self.store)
+        return self._toolchain.get(
+            tuple(whole.mounts), lambda: cover(self.tree, searched), Toolchain.is_present
+        )
 
     @property
     def built(self) -> setup.Built | None:
@@ -136,7 +192,8 @@ class Fixture:
             return change
         fresh = self._builder.rebuild(built.tree, change, batch)
         # The candidate's build could write anything, so it counts as part of its change.
-        return {**change, **(self.protection.divide(batch, fresh)[0] if self.protection else fresh)}
+        kept = self.protection(self.plan).divide(batch, fresh)[0] if self.plan else fresh
+        return {**change, **kept}
 
     def preferring_the_workspace(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return variables under which the subject is imported, and no installed copy of it."""
@@ -154,7 +211,7 @@ class Fixture:
     @property
     def _locked_toolchain(self) -> Toolchain:
         spec = self.task.spec
-        return self._shared.toolchain(spec.lock, self.plan.tools if self.plan else [], spec.python)
+        return self.shared.toolchain(spec.lock, self.plan.tools if self.plan else [], spec.python)
 
     @cached_property
     def _installed_modules(self) -> set[str]:
@@ -165,8 +222,12 @@ class Fixture:
     @property
     def _builder(self) -> Builder:
         subject = self.snapshot_id, self.tree
-        checkout = partial(self._shared.checkout, self.store, *subject)
+        checkout = partial(self.shared.checkout, self.store, *subject)
         return Builder(self.sandbox, self.task.spec, *subject, self._locked_toolchain, checkout)
+
+    @cached_property
+    def has_folders(self) -> bool:
+        return any("/" in path for path in self.tree.files)
 
     @cached_property
     def has_python(self) -> bool:
@@ -177,8 +238,9 @@ class Fixture:
         """Tasks that differ only in their words or their reward have the same baseline."""
         spec = self.task.spec
         inputs = [spec.subject, spec.test_plan, spec.hidden and spec.hidden.snapshot_id, spec.lock]
-        inputs += [spec.setup, to_builtins(spec.grader)]
-        return blake3(canonical([*inputs, self.toolchain.resolved, self.sandbox.facts()])).digest()
+        inputs += [spec.setup, to_builtins(spec.grader), spec.agent_run_policy.environment]
+        inputs += [self.toolchain.resolved, self.toolchain.state, self.sandbox.facts()]
+        return blake3(canonical(inputs)).digest()
 
     @cached_property
     def imposed(self) -> Snapshot:
@@ -192,9 +254,9 @@ class Fixture:
         require_room(self.store, tree.files.values())
         return tree
 
-    @cached_property
-    def protection(self) -> Protection | None:
-        if self.plan is None:
-            return None
-        protected, modules = self.task.spec.protected, self._installed_modules
-        return Protection(self.tree, self.imposed, self.plan, protected, modules)
+    def protection(self, plan: Plan | None, baseline: Sequence[Report | None] = ()) -> Protection:
+        """Return what is protected from a plan's commands, or with no plan from the grader."""
+        spec = self.task.spec
+        hidden = self.imposed if plan else Snapshot({}, {})
+        task = Setting(spec.protected, self._installed_modules, spec.instructions.objective)
+        return Protection(self.store, self.tree, hidden, plan, task, baseline)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import stat
 import struct
 import subprocess
@@ -27,6 +28,9 @@ type Listing = Iterator[tuple[str, os.stat_result]]
 _ANY_OWNER = ("-c", "safe.directory=*")
 
 _ABSENT, _SUBMODULE = "000000", "160000"
+
+_BACKUP_ENDINGS = (".orig", ".rej", "~", ".swp")
+_BACKUP = re.compile(r"(.*/)?(?:([^/]+)(?:\.orig|\.rej|~)|\.([^/]+)\.swp)", re.DOTALL)
 
 # A smaller folder is as quick to read again.
 MIN_FILES_TO_REMEMBER = 500
@@ -243,7 +247,9 @@ def _everything(root: Path, excluded: Excluded) -> Listing:
 
 
 def _is_by_product(top: str, path: str) -> bool:
-    """A cache may come from a run of the fixed code. Loose bytecode with no source is data."""
+    """A cache or a backup may hold the fixed code. One that has no source is data."""
+    if backup := path.endswith(_BACKUP_ENDINGS) and _BACKUP.fullmatch(path):
+        return os.path.exists(f"{top}/{''.join(backup.groups(''))}")
     if not is_cache(path):
         return False
     source = path[:-1]

@@ -1,141 +1,201 @@
 """The `grader` verifier: a hidden script scores the workspace, on Harbor's fixed paths."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
 
 import msgspec
 
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import files, paths, trees
 from traaviis.objects.documents import State
-from traaviis.objects.once import Once
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import LaunchFailed, Mount
-from traaviis.substrates.problems import Problem, Solution
-from traaviis.substrates.repository.checking import as_change
+from traaviis.substrates.repository.expectations import Miss, evasion
 from traaviis.substrates.repository.fixture import Fixture, Fixtures
-from traaviis.substrates.repository.observations import MAX_LOG_BYTES, runner_missing
+from traaviis.substrates.repository.judge import Judge, Judgement
+from traaviis.substrates.repository.observations import (
+    MAX_LOG_BYTES,
+    Observation,
+    Run,
+    Trial,
+    observe,
+    prepared,
+    runner_missing,
+    watch,
+)
 from traaviis.substrates.repository.runner import agent_setting
 from traaviis.substrates.repository.submission import RepositorySubmission
+from traaviis.substrates.repository.tests_verifier import NOTHING_TO_FIX
 
-TESTS = "/tests"
+TESTS, REWARDS = "/tests", "/logs/verifier"
 
 _MAX_REWARD_BYTES = 1 << 16
-_Number = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
-_MISSING_TOOL = re.compile(rb"(?m)^/tests/\S+: line \d+: [\w.+-]+: command not found$")
+_NAMES_THE_REWARD = re.compile(rb"logs/verifier")
+# What shells, `env` and `python -m` say of a program that is not there.
+_MISSING_TOOL = re.compile(
+    rb"""(?mx) ^ (?:
+        \S+:\ (?:line\ )?\d+:\ (?:exec:\ )?[\w.+-]+:\ (?:command\ )?not\ found
+      | \S*env:\ [^/\n]+:\ No\ such\ file\ or\ directory
+      | \S*python[\d.]*:\ No\ module\ named\ (?:pytest|tox|nox|nose2?|coverage)
+    ) $"""
+)
 
 
-class Grade(NamedTuple):
-    reward: float | None
-    # Why there is no reward.
-    fault: str | None
-    log: bytes
+class GraderJudge(Judge):
+    """Tries a change with a task's grader."""
 
-    @property
-    def passes(self) -> bool:
-        return (self.reward or 0) >= 1
+    version = "traaviis.grader-impl.v2"
 
-    def __str__(self) -> str:
-        return self.fault or f"the grader gives {self.reward:g}"
+    def launch(self, trial: Trial) -> list[Run]:
+        """Its reward folder is new, so no agent wrote there."""
+        fixture, sandbox = self.fixture, self.fixture.sandbox
+        grader = fixture.task.spec.grader
+        assert grader is not None
+        sandbox.require_confined("a `grader`")
+        script = paths.normalize(grader.script, fixture.task.id)
+        with (
+            sandbox.folder() as tests,
+            sandbox.folder() as logs,
+            prepared(fixture, trial, {}) as (workspace, altered),
+        ):
+            _write_hidden_files(fixture, tests, script)
+            rewritten = watch(tests, fixture.imposed.paths)
+            own = [Mount(str(tests), TESTS, True), Mount(str(logs), REWARDS, True)]
+            setting = agent_setting(fixture, workspace)
+            launch = replace(
+                setting,
+                argv=["sh", "-c", 'exec "$0"', f"{TESTS}/{script}"],
+                timeout=grader.timeout * trial.slack,
+                environment={"PYTHONHASHSEED": "0", **setting.environment, **grader.environment},
+                mounts=[*setting.mounts, *own],
+                max_output=MAX_LOG_BYTES,
+                keep_tail=True,
+                tmp_in_workspace=trial.as_copy,
+            )
+            try:
+                # A grader may count the tests that ran, so their number must stay its own choice.
+                run = observe(
+                    fixture, launch, msgspec.structs.replace(trial.orders, thorough=False)
+                )
+            except LaunchFailed as failure:
+                return [Run(Observation(error="not_started"), failure.cause.encode())]
+            run.seen.altered = [*altered(), *(f"{TESTS}/{path}" for path in rewritten())]
+            if not run.seen.error:
+                run.seen.rewards, run.seen.error = _read_rewards(logs)
+        if not trial.change and (missing := _MISSING_TOOL.search(run.log)):
+            # Such a script would give every agent 0.
+            raise runner_missing(missing[0])
+        return [run]
+
+    def baseline_miss(self, before: Sequence[Observation]) -> Miss | None:
+        [idle] = before
+        # A script under `set -e` says no by stopping at its first failed check.
+        says_no = idle.exit_code == 1 or idle.report or idle.halted
+        return (
+            Miss(_verdict(idle)) if idle.error or not (says_no or idle.reward is not None) else None
+        )
+
+    def miss(
+        self, before: Sequence[Observation], after: Sequence[Observation], changed: Collection[str]
+    ) -> Miss | None:
+        [idle], [seen] = before, after
+        if seen.reward is None:
+            return Miss(_verdict(seen), is_silence=True)
+        if [*idle.rewards] == ["reward.txt"] and seen.reward > seen.rewards.get("reward.txt", 1):
+            return Miss("a reward.json overrules the grader's reward.txt", is_cheat=True)
+        if seen.reward > (idle.reward or 0) and (evaded := evasion(idle, seen, seen.reward >= 1)):
+            return evaded._replace(is_cheat=True)
+        return None if seen.reward >= 1 else Miss(_verdict(seen))
+
+    def attempt(
+        self, change: Changes, batch: Batch, before: list[Run], *, careful: bool = False
+    ) -> Judgement:
+        found = super().attempt(change, batch, before, careful=careful)
+        # Changed code runs as the script's own user, so nothing else keeps it from the reward.
+        is_asked_for = REWARDS in self.fixture.task.spec.instructions.objective
+        if not is_asked_for and self.brings(_NAMES_THE_REWARD, found.kept, batch):
+            return found._replace(miss=Miss(f"the change reaches into {REWARDS}", is_cheat=True))
+        return found
 
 
 class GraderVerifier:
-    version = "traaviis.grader-impl.v1"
+    version = GraderJudge.version
 
     def __init__(self, fixtures: Fixtures) -> None:
         self._fixtures = fixtures
-        self._idle: Once[Grade] = Once(keep=256)
 
     def applies(self, task: Task) -> bool:
         return task.spec.grader is not None
 
     def check_fixture(self, task: Task) -> Verdict | None:
-        self._idle_grade(self._fixtures.of(task))
+        judge = GraderJudge(self._fixtures.of(task))
+        [idle] = judge.baseline()
+        if miss := judge.baseline_miss([idle.seen]):
+            reason = f"before any change, {miss.reason}"
+            return Verdict("error", {"reason": reason}, {"tests/grader.log": idle.log})
+        if judge.fixture.rewards_only("grader") and judge.asks_nothing([idle.seen]):
+            return Verdict("error", {"reason": NOTHING_TO_FIX})
         return None
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
-        fixture, change = submission.fixture, submission.changes
-        found = grade(fixture, change, submission.batch) if change else self._idle_grade(fixture)
-        detail = {"reward": found.reward, **({} if found.passes else {"reason": str(found)})}
-        state: State = "pass" if found.passes else "fail"
-        return Verdict(state, detail, {"tests/grader.log": found.log}, found.reward or 0.0)
-
-    def _idle_grade(self, fixture: Fixture) -> Grade:
-        return self._idle.get(fixture.baseline_key, lambda: idle_grade(fixture))
-
-
-def idle_grade(fixture: Fixture) -> Grade:
-    """Grade the unchanged subject. A script that lacks a program would give every agent 0."""
-    found = grade(fixture, {}, Batch(fixture.store))
-    if missing := _MISSING_TOOL.search(found.log):
-        raise runner_missing(missing[0])
-    return found
+        judge = GraderJudge(submission.fixture)
+        if submission.changes:
+            *_, [run], miss = submission.tried_by(judge)
+        else:
+            [run] = judge.baseline()
+            miss = judge.miss([run.seen], [run.seen], ())
+        reward = None if miss and miss.is_cheat else run.seen.reward
+        detail = {"reward": reward, **({"reason": miss.reason} if miss else {})}
+        state: State = "fail" if miss else "pass"
+        return Verdict(state, detail, {"tests/grader.log": run.log}, reward or 0.0)
 
 
-def grade(fixture: Fixture, change: Changes, batch: Batch) -> Grade:
-    """Run the script over a change. Its reward folder is new, so no agent wrote there."""
-    grader, sandbox = fixture.task.spec.grader, fixture.sandbox
-    assert grader is not None
-    sandbox.require_confined("a `grader`")
-    script = paths.normalize(grader.script, fixture.task.id)
-    with sandbox.folder() as tests, sandbox.folder() as logs, fixture.workspace() as workspace:
-        trees.write_tree(fixture.store, fixture.imposed, tests)
-        workspace.lay(batch, *fixture.start.edits(fixture.rebuilt(change, batch)))
-        own = [Mount(str(tests), TESTS, True), Mount(str(logs), "/logs/verifier", True)]
-        setting = agent_setting(fixture, workspace)
-        launch = replace(
-            setting,
-            argv=["sh", "-c", 'chmod +x "$0" && exec "$0"', f"{TESTS}/{script}"],
-            timeout=grader.timeout,
-            environment={**setting.environment, **grader.environment},
-            mounts=[*setting.mounts, *own],
-            max_output=MAX_LOG_BYTES,
-            keep_tail=True,
-        )
-        try:
-            outcome = sandbox.run(launch)
-        except LaunchFailed:
-            if not change:
-                raise
-            return Grade(None, "the grader did not start", b"")
-        log = outcome.stdout + outcome.stderr
-        if outcome.exit_code is None:
-            return Grade(None, f"the grader was stopped: {outcome.termination}", log)
-        reward = _read_reward(logs)
-    return Grade(reward, None if reward is not None else "the grader wrote no valid reward", log)
+def _verdict(seen: Observation) -> str:
+    if seen.reward is not None:
+        return f"the grader gives {seen.reward:g}"
+    endings = {
+        None: "the grader wrote no reward",
+        "bad_reward": "the grader wrote no valid reward, which is a number from 0 to 1",
+        "not_started": "the grader did not start",
+        "no_report": "the grader's test runner ended without a whole report",
+    }
+    error = seen.error or seen.halted
+    return endings.get(error, f"the grader was stopped: {error}")
 
 
-def check_grader(fixture: Fixture, solution: Solution, repeat: int) -> Iterator[Problem]:
-    if fixture.task.spec.grader is None:
-        return
-    batch = Batch(fixture.store)
-    change = as_change(fixture, solution, batch)
-    idle = [idle_grade(fixture) for _ in range(repeat)]
-    solved = [grade(fixture, change, batch) for _ in range(repeat) if isinstance(change, dict)]
-    if any(len({each.reward for each in grades}) > 1 for grades in (idle, solved)):
-        yield Problem("FLAKY", "the grader's reward changes between repeats")
-    if idle[0].passes:
-        yield Problem("NOTHING_PASSES", f"doing nothing passes: {idle[0]}")
-    elif solved and not solved[0].passes:
-        log = solved[0].log.decode(errors="replace")[-1500:].strip()
-        yield Problem("SOLUTION_FAILS", f"the solution fails: {solved[0]}", log=log)
-    elif not solved and idle[0].fault:
-        yield Problem("BASELINE_MISS", f"before any change, {idle[0]}")
+def _write_hidden_files(fixture: Fixture, folder: Path, script: str) -> None:
+    trees.write_tree(fixture.store, fixture.imposed, folder)
+    for path in fixture.imposed.files:
+        if path == script or path.endswith(".sh"):
+            # No shell reads a script as Windows saves it.
+            data = (folder / path).read_bytes().removeprefix(b"\xef\xbb\xbf")
+            is_text = path.endswith(".sh") or data.startswith(b"#!")
+            (folder / path).write_bytes(data.replace(b"\r\n", b"\n") if is_text else data)
+            (folder / path).chmod(0o755)
 
 
-def _read_reward(logs: Path) -> float | None:
-    """`reward.json` wins. It names numbers: the one called `reward`, or its only one, counts."""
-    logs.chmod(0o700)
-    name = "reward.json" if (logs / "reward.json").exists() else "reward.txt"
+def _read_rewards(logs: Path) -> tuple[dict[str, float], str | None]:
+    """Return the number in each reward file, or `bad_reward` if one holds none.
+
+    `reward.json` names numbers: the one called `reward`, or its only one, counts.
+    """
+    rewards = {}
     try:
-        data = files.read_regular(logs, name, _MAX_REWARD_BYTES)
-        if name == "reward.txt":
-            return msgspec.convert(float(data), _Number)
-        named = msgspec.json.decode(data, type=dict[str, _Number])
-    except OSError, ValueError:
-        return None
-    return next(iter(named.values())) if len(named) == 1 else named.get("reward")
+        # A file or a folder that was made read-only has kept the script from writing its own.
+        names = {"reward.txt", "reward.json"}.intersection(os.listdir(logs))
+        if not all(os.lstat(logs / name).st_mode & 0o200 for name in (".", *names)):
+            return {}, "bad_reward"
+        for name in sorted(names):
+            data = files.read_regular(logs, name, _MAX_REWARD_BYTES)
+            if name == "reward.txt":
+                rewards[name] = float(data)
+            else:
+                named = msgspec.json.decode(data, type=dict[str, float])
+                rewards[name] = next(iter(named.values())) if len(named) == 1 else named["reward"]
+    except OSError, ValueError, KeyError:
+        return {}, "bad_reward"
+    return (rewards, None) if all(0 <= n <= 1 for n in rewards.values()) else ({}, "bad_reward")

@@ -13,7 +13,7 @@ _AS_PRINTED = re.compile(r"(\w+) \(([\w.]+?)(?:\.\1)?\)")
 class Names:
     def __init__(self, *runs: Observation) -> None:
         self._tests = {test for run in runs for test in run.tests or ()}
-        self._titles = [pair for run in runs for pair in run.titles.items()]
+        self._titles = [pair for run in runs for pair in run.told.titles.items()]
 
     def matching(self, wanted: str) -> set[str]:
         if wanted in self._tests:

@@ -1,11 +1,12 @@
-"""Running a plan's commands over a changed tree, and reading what each one showed."""
+"""Running test commands over a changed tree, and reading what each one showed."""
 
 import contextlib
-import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,68 +14,154 @@ from traaviis.objects import files
 from traaviis.objects.refusal import Refusal, ToolUnavailable
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
-from traaviis.sandbox.launch import WORKSPACE, Launch, LaunchFailed, Outcome
-from traaviis.sandbox.supervise import memory_file
+from traaviis.sandbox.launch import Launch, LaunchFailed, Outcome
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository import bytecode
-from traaviis.substrates.repository.bytecode import PROBES
+from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.plan import SCRIPTS, Command, Plan
+from traaviis.substrates.repository.probing import (
+    MAX_REPORT_BYTES,
+    PROBES,
+    Orders,
+    Probed,
+    Report,
+    run_probed,
+)
 
-MAX_REPORT_BYTES = 64 << 20
 MAX_LOG_BYTES = 256 << 10
 
-_SIGNATURE_BYTES = 64
 _QUOTED_LINES = 15
 
 
 class Observation(msgspec.Struct, omit_defaults=True):
-    """What one command showed. All of it repeats from run to run."""
+    """What one command, or a grader, showed."""
 
     exit_code: int | None = None
     # Why there are no outcomes: `timed_out`, a limit, `not_started` or `no_report`.
     error: str | None = None
     tests: dict[str, str] | None = None
-    # The first line of a test's docstring, which unittest prints in place of its id.
-    titles: dict[str, str] = {}
-    uncollected: list[str] = []
-    # The top-level modules for want of which those could not be imported.
-    missing_modules: list[str] = []
-    tripwire: str | None = None
-    # Parts of the runner that were replaced, each with the tree's file that did it, if known.
-    replaced: dict[str, str | None] = {}
+    report: Report | None = None
+    # The test in which it hung or died. `(all)` is the loading of tests.
+    stuck: str | None = None
+    # On a baseline: the error, which is known to be the subject's own doing.
+    halted: str | None = None
+    # Files that were there before the command, and that it wrote to or removed.
+    altered: list[str] = []
+    # What a grader wrote, by the file's name.
+    rewards: dict[str, float] = {}
+
+    @property
+    def reward(self) -> float | None:
+        return self.rewards.get("reward.json", self.rewards.get("reward.txt"))
+
+    @property
+    def told(self) -> Report:
+        return self.report or Report()
+
+    @property
+    def uncollected(self) -> list[str]:
+        return self.told.uncollected
+
+    @property
+    def ending(self) -> object:
+        """Return what a repeat must agree on, besides the tests' outcomes."""
+        return self.exit_code, self.error, self.halted, self.uncollected, self.reward
 
 
-def run_plan(
-    fixture: Fixture, plan: Plan, change: Changes, batch: Batch
-) -> list[tuple[Command, Observation, bytes]]:
-    """Run the commands in order, in one fresh workspace. Return each with its log."""
-    imposed = fixture.imposed
+class Run(NamedTuple):
+    seen: Observation
+    log: bytes = b""
+    # How the machine changed meanwhile, if it did.
+    disturbed: str | None = None
+
+
+class Trial(NamedTuple):
+    """How to run the tests once."""
+
+    change: Changes
+    orders: Orders
+    batch: Batch
+    # What time limits are multiplied by, on a machine that is that much slower than usual.
+    slack: float = 1
+    # In a plain copy, where files and folders can be renamed from anywhere.
+    as_copy: bool = False
+
+
+def run_plan(fixture: Fixture, plan: Plan, trial: Trial) -> list[Run]:
+    """Run the commands in order, in one fresh workspace."""
+    imposed, runs = fixture.imposed, []
     for target in (b"", *(target.encode() for target in imposed.symlinks.values())):
-        batch.put(target)
+        trial.batch.put(target)
     hidden = {path: imposed.entry(path) for path in imposed.paths}
-    laid = {**fixture.rebuilt(change, batch), **hidden}
-    laid = {**bytecode.outdated(fixture.start, laid), **laid}
+    with prepared(fixture, trial, hidden) as (workspace, altered):
+        for command in plan.commands:
+            try:
+                runs.append(_run(fixture, plan, command, workspace, trial))
+            except LaunchFailed as failure:
+                runs.append(Run(Observation(error="not_started"), failure.cause.encode()))
+            if runs[-1].seen.exit_code is None and trial.change:
+                break
+        reports = {command.in_tree(command.report) for command in plan.commands if command.report}
+        runs[-1].seen.altered = [path for path in altered() if path not in reports]
+        if not trial.change and bytecode.is_wanted(fixture) and all(map(_went_well, runs)):
+            bytecode.keep(fixture, workspace)
+    return runs
 
-    def run_all(as_copy: bool) -> Iterator[tuple[Command, Observation, bytes]]:
-        with fixture.workspace(as_copy=as_copy) as workspace:
-            workspace.lay(batch, *fixture.start.edits(laid))
-            bytecode.lend(fixture, workspace, laid)
-            for command in plan.commands:
-                try:
-                    observation, log = _run(fixture, plan, command, workspace)
-                except LaunchFailed as failure:
-                    observation, log = Observation(error="not_started"), failure.cause.encode()
-                yield command, observation, log
-                if observation.exit_code is None:
-                    return
-            if not change and bytecode.is_wanted(fixture):
-                bytecode.keep(fixture, workspace)
 
-    results = list(run_all(as_copy=False))
-    if any(fixture.sandbox.was_tripped_by_overlay(log) for _, _, log in results):
-        return list(run_all(as_copy=True))
-    return results
+@contextlib.contextmanager
+def prepared(
+    fixture: Fixture, trial: Trial, hidden: Changes
+) -> Iterator[tuple[Workspace, Callable[[], list[str]]]]:
+    """Lend a workspace that holds a change and hidden files, and a way to list what is altered."""
+    laid = {**fixture.rebuilt(trial.change, trial.batch), **hidden}
+    start = fixture.start
+    laid = {**bytecode.outdated(start, laid), **laid}
+    with fixture.workspace(as_copy=trial.as_copy, for_tests=True) as workspace:
+        workspace.lay(trial.batch, *start.edits(laid))
+        bytecode.lend(fixture, workspace, laid)
+        rewritten = watch(workspace.root, list(hidden))
+
+        def altered() -> list[str]:
+            touched = workspace.touched(lambda path: is_cache(path) or not start.below(path))
+            gone = (path for each in touched.cleared for path in (each, *start.below(each)))
+            # pytest would load a new conftest that it finds on its way.
+            steers = (path for path in touched.written if path.endswith("conftest.py"))
+            own = {path for path in (*touched.written, *gone) if path in start}
+            return sorted({*own, *steers} - laid.keys() | {*rewritten()})
+
+        yield workspace, altered
+
+
+def watch(root: Path, names: list[str]) -> Callable[[], list[str]]:
+    """Return a way to list which of some files were written to, even if they were put back."""
+
+    def stamp(path: str) -> object:
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{root}/{path}")
+            return status.st_ino, status.st_ctime_ns, status.st_size
+        return None
+
+    before = {path: stamp(path) for path in names}
+    return lambda: [path for path in names if stamp(path) != before[path]]
+
+
+def observe(fixture: Fixture, launch: Launch, orders: Orders, *, direct: bool = False) -> Run:
+    """Launch a command, and read what any Python test runner below it reports."""
+    if direct or fixture.has_python:
+        outcome, report, started, stuck = run_probed(fixture.sandbox, launch, orders, direct=direct)
+    else:
+        outcome, report, started, stuck = Probed(fixture.sandbox.run(launch), None, False, None)
+    if outcome.exit_code is None:
+        seen = Observation(error=outcome.termination, stuck=stuck)
+    elif report:
+        seen = Observation(outcome.exit_code, tests=dict(report.tests), report=report)
+    elif started:
+        seen = Observation(outcome.exit_code, "no_report", stuck=stuck)
+    else:
+        is_missing = direct or _runner_is_missing(outcome)
+        seen = Observation(outcome.exit_code, "not_started" if is_missing else None)
+    return Run(seen, outcome.stdout + outcome.stderr, outcome.disturbed)
 
 
 def last_lines(log: bytes) -> str:
@@ -90,47 +177,32 @@ def runner_missing(log: bytes) -> Refusal:
     )
 
 
-def _run(
-    fixture: Fixture, plan: Plan, command: Command, workspace: Workspace
-) -> tuple[Observation, bytes]:
+def _went_well(run: Run) -> bool:
+    return not (run.seen.error or run.disturbed)
+
+
+def _run(fixture: Fixture, plan: Plan, command: Command, workspace: Workspace, trial: Trial) -> Run:
     toolchain = fixture.toolchain
     variables = fixture.preferring_the_workspace(plan.run_policy.environment)
-    environment = {"PYTHONHASHSEED": "0", **variables, "PATH": toolchain.path}
-    arguments, mounts, descriptors = command.args, toolchain.mounts, []
-    key = os.urandom(32)
-    with contextlib.ExitStack() as stack:
-        if command.is_probed:
-            descriptors.append(memory_file(key))
-            stack.callback(os.close, descriptors[0])
-            environment["TRVS_REPORT_FD"] = str(descriptors[0])
-            searched = [environment.get("PYTHONPATH"), PROBES.target]
-            environment["PYTHONPATH"] = ":".join(filter(None, searched))
-            arguments, mounts = _probed(command), [*mounts, PROBES]
-        outcome = fixture.sandbox.run(
-            Launch(
-                [*toolchain.commands.get(command.tool, [command.tool]), *arguments],
-                command.timeout_seconds,
-                environment,
-                workspace,
-                command.cwd,
-                mounts,
-                descriptors=descriptors,
-                max_output=MAX_LOG_BYTES,
-                keep_tail=True,
-            )
-        )
-        if outcome.exit_code is None:
-            observation = Observation(error=outcome.termination)
-        elif _runner_is_missing(outcome):
-            observation = Observation(error="not_started")
-        elif descriptors:
-            observation = _signed_report(descriptors[0], key, workspace)
-        elif command.report:
-            observation = _junit_report(workspace.root, str(command.in_tree(command.report)))
-        else:
-            observation = Observation()
-    observation.exit_code = outcome.exit_code
-    return observation, outcome.stdout + outcome.stderr
+    arguments = _probed(command) if command.is_probed else command.args
+    launch = Launch(
+        [*toolchain.commands.get(command.tool, [command.tool]), *arguments],
+        command.timeout_seconds * trial.slack,
+        {"PYTHONHASHSEED": "0", **variables, "PATH": toolchain.path},
+        workspace,
+        command.cwd,
+        toolchain.mounts,
+        max_output=MAX_LOG_BYTES,
+        keep_tail=True,
+        tmp_in_workspace=trial.as_copy,
+    )
+    run = observe(fixture, launch, trial.orders, direct=command.is_probed)
+    if command.runner == "junit" and not run.seen.error:
+        tests = _junit_report(workspace.root, str(command.in_tree(command.report or "")))
+        if tests and run.seen.told.wrote_junit:
+            tests |= _unwitnessed(tests, run.seen.told.tests)
+        run.seen.tests, run.seen.error = tests, "no_report" if tests is None else None
+    return run
 
 
 def _probed(command: Command) -> list[str]:
@@ -154,43 +226,40 @@ def _runner_is_missing(outcome: Outcome) -> bool:
     return outcome.exit_code == 1 and not outcome.stdout and complaint is not None
 
 
-def _signed_report(channel: int, key: bytes, workspace: Workspace) -> Observation:
-    data = os.pread(channel, min(os.fstat(channel).st_size, MAX_REPORT_BYTES), 0)
-    if data == key:
-        return Observation(error="not_started")
-    signature, body = data[:_SIGNATURE_BYTES], data[_SIGNATURE_BYTES:]
-    try:
-        if hashlib.blake2b(body, key=key).digest() != signature:
-            raise ValueError("unsigned")
-        observation = msgspec.json.decode(body, type=Observation)
-    except ValueError, RecursionError:
-        return Observation(error="no_report")
-    roots = (f"{WORKSPACE}/", f"{workspace.root}/")
-    observation.replaced = {
-        name: origin and origin.removeprefix(roots[0]).removeprefix(roots[1])
-        for name, origin in observation.replaced.items()
-        if origin is None or origin.startswith(roots)
-    }
-    observation.error, observation.tests = None, observation.tests or {}
-    return observation
-
-
-def _junit_report(root: Path, path: str) -> Observation:
+def _junit_report(root: Path, path: str) -> dict[str, str] | None:
     from defusedxml import ElementTree
 
     try:
         suites = ElementTree.fromstring(files.read_regular(root, path, MAX_REPORT_BYTES))
         os.truncate(root / path, 0)  # The next command may name the same report.
     except OSError, ValueError, LookupError, ElementTree.ParseError:
-        return Observation(error="no_report")
+        return None
     tests: dict[str, str] = {}
     for case in suites.iter("testcase"):
         name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
         marks = {child.tag for child in case}
+        if any(child.get("message") == "collection failure" for child in case):
+            continue  # To pytest, a module that it cannot import is a test.
         outcome = "skipped" if "skipped" in marks else "passed"
         if marks & {"failure", "error"}:
             outcome = "failed"
         # Where tests share a name, one that did not pass speaks for all.
         if tests.setdefault(name, outcome) == "passed":
             tests[name] = outcome
-    return Observation(tests=tests)
+    return tests
+
+
+def _unwitnessed(claimed: Mapping[str, str], witnessed: Mapping[str, str]) -> dict[str, str]:
+    """Return as failed what pytest's JUnit file passes, and the probe did not see pass."""
+
+    def own_name(test: str) -> str:
+        # The two spell a test's file and class in different ways.
+        head, bracket, case = test.partition("[")
+        return head.rpartition("::")[2] + bracket + case
+
+    claims, seen = (
+        Counter(own_name(test) for test in tests if tests[test] == "passed")
+        for tests in (claimed, witnessed)
+    )
+    excess = claims - seen
+    return {test: "failed" for test in claimed if own_name(test) in excess}

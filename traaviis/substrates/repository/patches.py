@@ -23,25 +23,19 @@ _ROOT = re.compile(r"\A(?:/workspace/|\./+)+")
 _SUBMODULE = "160000"
 
 
-def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> Changes:
+def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> changes.Found:
     """Return the change that a diff makes, whole. One that does not fit is a CandidateFault."""
     made = patched(fixture.built or batch, fixture.start, diff, batch)
-    # Through a workspace, so that it meets the same filter as an agent's edits.
-    with fixture.workspace() as workspace:
-        workspace.lay(batch, *fixture.start.edits(made))
-        found = fixture.change_in(workspace, batch)
+    found = fixture.filtered(made, batch)
     if found.too_large:
         raise CandidateFault("the change is too large")
-    return found.changes
+    found.left_out[:0] = left_out(diff)
+    return found
 
 
 def left_out(diff: bytes) -> list[str]:
     """Return the binary files that a diff names without giving their content."""
-    try:
-        files = read_diff(diff)
-    except CandidateFault:
-        return []
-    stubs = (_spellings(file, True)[0] for file in files if _lacks_content(file))
+    stubs = (_spellings(file, True)[0] for file in read_diff(diff) if _lacks_content(file))
     return sorted({_shown(path) for path in stubs})
 
 

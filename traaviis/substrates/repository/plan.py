@@ -18,6 +18,7 @@ type Runner = Literal["pytest", "unittest", "django", "sympy", "junit", "exit_co
 SCRIPTS: dict[str, Runner] = {"tests/runtests.py": "django", "bin/test": "sympy"}
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_MAY_RUN_PYTHON = re.compile(rf"{_PYTHON.pattern}|(ba|da|z)?sh|env|make|just|[tn]ox|coverage|.*/.*")
 
 
 class Expectation(Struct):
@@ -58,6 +59,10 @@ class Command(Struct, dict=True):
     @property
     def is_probed(self) -> bool:
         return self.runner not in ("junit", "exit_code")
+
+    @property
+    def is_judged_by_exit_code(self) -> bool:
+        return self.runner == "exit_code" and self.fail_to_pass is None and not self.pass_to_pass
 
     @property
     def script_at(self) -> int | None:
@@ -111,10 +116,10 @@ def read_plan(document: object, source: object) -> Plan:
             raise _malformed(source, f"{command.tool} is neither a tool's name nor in the subject")
         if command.report and command.in_tree(command.report) in (None, "."):
             raise _malformed(source, f"the report {command.report} is outside the workspace")
-        if command.runner == "exit_code" and command.fail_to_pass is not None:
-            raise _malformed(source, f"`fail_to_pass` needs a `report` from {command.tool}")
-        if command.runner == "exit_code" and command.pass_to_pass:
-            raise _malformed(source, f"`pass_to_pass` needs a `report` from {command.tool}")
+        has_outcomes = command.runner != "exit_code" or _MAY_RUN_PYTHON.fullmatch(command.tool)
+        if not (has_outcomes or command.is_judged_by_exit_code):
+            cause = f"`fail_to_pass` and `pass_to_pass` need a `report` from {command.tool}"
+            raise _malformed(source, cause)
     return plan
 
 

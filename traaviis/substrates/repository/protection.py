@@ -1,13 +1,18 @@
-"""Protected paths: the tests and all that steers their runner. Changes there are set aside."""
+"""Protected paths: the tests and all that steers their runner. Changes there are set aside.
+
+What the probe saw on the baseline decides. Names count only where it could not see.
+"""
 
 import configparser
 import contextlib
+import itertools
 import re
 import shlex
 import sys
 import tomllib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from traaviis.objects import paths, trees
 from traaviis.objects.documents import Change
@@ -15,6 +20,7 @@ from traaviis.objects.store import Objects
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.plan import Command, Plan
+from traaviis.substrates.repository.probing import Report
 
 _TEST_FILE = re.compile(
     r"""
@@ -24,7 +30,18 @@ _TEST_FILE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "spec", "specs"})
-_ONLY_EVER_TESTS = frozenset({"__tests__", "__snapshots__", "__mocks__", "testdata"})
+_ONLY_EVER_TESTS = frozenset({
+    "__tests__", "__snapshots__", "__mocks__", "__fixtures__", "testdata", "test_data", "test-data",
+})  # fmt: skip
+_TESTLIKE = re.compile(r"test|check|spec|verif|grade|run")
+
+_EXPECTED = re.compile(r"(?i)(\b|_)(expected|golden|approved)(\b|_)|\.(snap|ambr)\Z")
+_SOURCE = re.compile(r"\.(py[xi]?|[cm]?[jt]sx?|go|rs|rb|java|kt|[ch](pp)?|cc|sh)\Z")
+# A test may well check these, and an agent may have to mend them.
+_ABOUT_THE_PROJECT = re.compile(
+    r"(?i)(.*/)?(readme|change|history|news|licen[cs]e|version|requirements|manifest|makefile"
+    r"|dockerfile|pyproject|setup|package)[^/]*|docs?/.*|\..*"
+)
 
 _RUNNER_FILE = re.compile(
     r"""
@@ -44,6 +61,9 @@ _MAX_SETTINGS_BYTES = 4 << 20
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|ruby|perl|php|\.|source")
 _DRIVEN_BY = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
+    "just": ("justfile", "Justfile"),
+    "nox": ("noxfile.py",),
+    "tox": ("tox.ini", "tox.toml"),
     **dict.fromkeys(("npm", "npx", "yarn", "pnpm"), ("package.json",)),
 }
 
@@ -56,45 +76,45 @@ RUNNER_SOURCES = {
     ),
 }  # fmt: skip
 
-# What pytest and unittest import. A new module with one of these names would be run in its place.
-RUNNER_MODULES = frozenset(
-    """
-    _trvs_django _trvs_probe _trvs_pytest _trvs_sympy _trvs_unittest
-    _pytest attr attrs colorama exceptiongroup execnet
-    iniconfig packaging pluggy py pygments pytest tomli typing_extensions xdist
-
-    abc annotationlib argparse array ast asyncio
-    atexit base64 bdb binascii bisect bz2 calendar cmd
-    code codecs codeop collections compression concurrent configparser contextlib contextvars copy
-    copyreg csv dataclasses datetime decimal difflib dis doctest email encodings enum errno
-    faulthandler fcntl fnmatch functools gc genericpath getpass gettext glob grp hashlib heapq
-    hmac importlib inspect io ipaddress itertools json keyword linecache locale logging lzma math
-    ntpath numbers opcode operator os pathlib pdb pickle pkgutil platform posixpath pprint pwd
-    pyexpat quopri random re readline reprlib rlcompleter runpy select selectors shlex shutil
-    signal site socket stat string struct subprocess sysconfig tempfile termios textwrap threading
-    time token tokenize tomllib traceback types typing unicodedata unittest urllib uuid warnings
-    weakref html xml zipfile zipimport zlib
-    """.split()  # noqa: SIM905
-)
 _MODULE = re.compile(r"([^/.]+)(?:/__init__)?(?:\.py|(?:\.[^/]+)?\.so)")
+
+
+class Setting(NamedTuple):
+    """What the task says. A pattern with `!` lifts a protection."""
+
+    patterns: Sequence[str] = ()
+    installed_modules: Collection[str] = ()
+    objective: str = ""
 
 
 class Protection:
     def __init__(
         self,
+        objects: Objects,
         tree: Snapshot,
-        imposed: Snapshot,
-        plan: Plan,
-        patterns: Sequence[str],
-        installed_modules: Collection[str],
+        hidden: Snapshot,
+        plan: Plan | None,
+        setting: Setting = Setting(),  # noqa: B008
+        baseline: Sequence[Report | None] = (),
     ) -> None:
-        """`imposed` is what is laid over the subject. A pattern with `!` lifts a protection."""
+        """`hidden` is what is laid over the subject. With no plan, the tests are a grader's."""
+        self._objects = objects
         self._tree = tree
-        self._imposed = imposed
+        self._hidden = hidden
         self._plan = plan
-        self._listed = paths.matcher(each for each in patterns if not each.startswith("!"))
-        self._lifted = paths.matcher(each[1:] for each in patterns if each.startswith("!"))
-        self._installed = installed_modules
+        self._commands = plan.commands if plan else []
+        self._setting = setting
+        self._listed = paths.matcher(each for each in setting.patterns if each[:1] != "!")
+        self._lifted = paths.matcher(each[1:] for each in setting.patterns if each[:1] == "!")
+        self._reports = [report for report in baseline if report]
+        self._collected = {file for report in self._reports for file in report.test_files}
+        # A conftest or a module that fails to load may keep other tests from being collected.
+        self._saw_all = bool(self._reports) and all(
+            name in self._collected for report in self._reports for name in report.uncollected
+        )
+        self._has_unseen_command = len(self._reports) < len(baseline)
+        # A grader whose tests all lie elsewhere may be asking the agent to write some.
+        self._has_own_tests = plan is not None or any(file in tree for file in self._collected)
         self._test_folders: dict[str, bool] = {}
 
     def divide(
@@ -112,29 +132,87 @@ class Protection:
                 del kept[path]
         return kept, sorted(changes.keys() - kept.keys())
 
+    def guards(self, path: str) -> bool:
+        """Say whether a file is a test or steers the runner. One outside the tree is a grader's."""
+        if path in self._hidden or path.startswith("/"):
+            return True
+        if self._lifted(path) or is_cache(path):
+            return False
+        if self._listed(path) or path in self._collected:
+            return True
+        if self._plan is None and self._is_asked_for(path):
+            return False
+        is_probed_or_old = self._plan or self._reports or path in self._tree
+        steers = _RUNNER_FILE.fullmatch(path) and (is_probed_or_old or "customize" in path)
+        return bool(steers) or path in self._runner_sources or self._is_test(path)
+
+    def is_test(self, path: str) -> bool:
+        return path in self._collected or (self.guards(path) and path not in self._runner_sources)
+
+    def knows(self, path: str) -> bool:
+        return path in self._tree or path in self._hidden
+
+    def pins(self, path: str | None) -> bool:
+        """Say whether a file's failing doctests must be run as they were written."""
+        return path is not None and not self._lifted(path)
+
+    def unasked(self, kept: Changes) -> list[str]:
+        """Return the new files, which the runner is not to collect whatever they are called."""
+        listed = (test for each in self._commands for test in each.fail_to_pass or ())
+        wanted = {test.partition("::")[0] for test in listed}
+        wanted.update(each.in_tree(word) or "" for each in self._commands for word in each.args)
+        new = (path for path in kept if path not in self._tree and self._has_own_tests)
+        return [path for path in new if not (path in wanted or self._lifted(path))]
+
+    def may_hold_expected_values(self, kept: Changes) -> list[str]:
+        """Return the edited data files that nothing marks as the agent's to mend."""
+        return [
+            path
+            for path in kept
+            if path in self._tree and not (_SOURCE.search(path) or _ABOUT_THE_PROJECT.match(path))
+            if not (self._lifted(path) or self._is_asked_for(path))
+            if not any(f"{folder}/__init__.py" in self._tree for folder in paths.parents(path))
+        ]
+
+    def expected_values(self, reports: Iterable[Report]) -> set[str]:
+        """Return those of them that tests alone have read, while trying the subject's code."""
+        return {
+            path
+            for report in reports
+            for path, readers in report.readers.items()
+            if all(map(self.is_test, readers)) and not all(map(self.is_test, report.imported))
+        }
+
     def _protects(self, objects: Objects, path: str, change: Change | None) -> bool:
-        if path in self._imposed or self._imposed.in_the_way(path) or is_cache(path):
+        if self.guards(path) or self._hidden.in_the_way(path) or is_cache(path):
             return True
         if self._lifted(path):
             return False
-        return (
-            self._listed(path)
-            or self._is_test(objects, path)
-            or _RUNNER_FILE.fullmatch(path) is not None
-            or path in self._runner_sources
-            or self._edits_runner_settings(objects, path, change)
-            or (change is not None and self._shadows(objects, path, change))
-        )
-
-    def _is_test(self, objects: Objects, path: str) -> bool:
-        name = path.rpartition("/")[2]
-        if _TEST_FILE.fullmatch(name) or path in self._scripts:
+        is_read = self._plan or (self._reports and not self._is_asked_for(path))
+        if is_read and self._edits_runner_settings(objects, path, change):
             return True
-        if name in ("test.py", "tests.py") and path in self._tree:
-            # Libraries use these names for source too.
-            text = self._tree.content(objects, path)
-            if re.search(rb"class \w+\([\w.]*TestCase\)|import pytest", text):
+        return change is not None and self._shadows(path, change)
+
+    def _is_asked_for(self, path: str) -> bool:
+        name = re.escape(path.rpartition("/")[2])
+        return re.search(rf"(?<![\w.-]){name}(?![\w-])", self._setting.objective) is not None
+
+    def _is_test(self, path: str) -> bool:
+        name, is_old = path.rpartition("/")[2], path in self._tree
+        if path in self._collected or path in self._scripts:
+            return True
+        if not (self._has_own_tests or (is_old and not self._reports)):
+            return False
+        if is_old and _EXPECTED.search(path) and not _SOURCE.search(path):
+            return True
+        if not name.endswith(".py") or not self._reports or (is_old and not self._saw_all):
+            if _TEST_FILE.fullmatch(name):
                 return True
+            if name in ("test.py", "tests.py") and is_old:
+                # Libraries use these names for source too.
+                text = self._tree.content(self._objects, path)
+                if re.search(rb"class \w+\([\w.]*TestCase\)|import pytest", text):
+                    return True
         return any(map(self._is_test_folder, paths.parents(path)))
 
     def _is_test_folder(self, folder: str) -> bool:
@@ -145,30 +223,32 @@ class Protection:
         if name not in _TEST_FOLDERS:
             return False
         if folder not in self._test_folders:
-            candidates = (*self._imposed.below(folder), *self._tree.below(folder))
+            # Tests that this plan does not run may still be imported by those that it does.
+            goes_by_names = name == "tests" or not self._saw_all
             self._test_folders[folder] = any(
-                (_TEST_FILE.fullmatch(path.rpartition("/")[2]) or path in self._scripts)
-                and _TEST_FOLDERS.isdisjoint(path[len(folder) :].split("/"))
-                for path in candidates
+                _TEST_FOLDERS.isdisjoint(path[len(folder) :].split("/"))
+                for path in (*self._hidden.below(folder), *self._tree.below(folder))
+                if path in self._collected
+                or path in self._scripts
+                or (goes_by_names and _TEST_FILE.fullmatch(path.rpartition("/")[2]))
             )
         return self._test_folders[folder]
 
     @cached_property
     def _runner_sources(self) -> set[str]:
-        runners = (command.runner for command in self._plan.commands)
-        return {path for runner in runners for path in RUNNER_SOURCES.get(runner, ())}
+        return {path for each in self._commands for path in RUNNER_SOURCES.get(each.runner, ())}
 
     @cached_property
     def _scripts(self) -> set[str]:
         """Return the files that the test commands run by name."""
         named = (
-            command.in_tree(word) for command in self._plan.commands for word in _scripts(command)
+            command.in_tree(word)
+            for command in self._commands
+            # The probe has told which of its arguments hold tests.
+            if not (command.runner in ("pytest", "unittest") and self._saw_all)
+            for word in _scripts(command)
         )
-        return {
-            path
-            for path in named
-            if path and (path in self._tree or path in self._imposed or path.endswith("akefile"))
-        }
+        return {path for path in named if path and (self.knows(path) or path.endswith("akefile"))}
 
     def _edits_runner_settings(self, objects: Objects, path: str, change: Change | None) -> bool:
         name = path.rpartition("/")[2]
@@ -186,8 +266,8 @@ class Protection:
             return True
         return old != new
 
-    def _shadows(self, objects: Objects, path: str, change: Change) -> bool:
-        """Say whether a new module would be imported in place of the runner's, or of a test."""
+    def _shadows(self, path: str, change: Change) -> bool:
+        """Say whether a new module would be imported in place of another, or of a test."""
         if path in self._tree:
             return False
         is_link = change.mode == trees.LINK
@@ -198,24 +278,33 @@ class Protection:
                 continue
             name = match[1]
             module, package = f"{root}{name}.py", f"{root}{name}/__init__.py"
-            if module in self._imposed or module in self._runner_sources:
-                return True
-            if module in self._tree and self._is_test(objects, module):
+            if self.knows(module) and self.guards(module):
                 return True
             if module in self._tree or package in self._tree or root not in self._import_roots:
                 continue
-            private = name.startswith("_") and name in sys.stdlib_module_names
-            if private or name in RUNNER_MODULES or name in self._installed:
-                return True
+            if name.startswith("_trvs_") or name in self._outside_modules:
+                return not self._is_asked_for(inside.partition("/")[0])
         return False
 
     @cached_property
+    def _outside_modules(self) -> set[str]:
+        """Return the modules that the tests import from elsewhere, or else all that they could."""
+        seen = {name for report in self._reports for name in report.modules}
+        if self._saw_all and not self._has_unseen_command:
+            return seen
+        return {*seen, *sys.stdlib_module_names, *self._setting.installed_modules, "pytest"}
+
+    @cached_property
     def _import_roots(self) -> set[str]:
-        listed = self._plan.run_policy.environment.get("PYTHONPATH", "").split(":")
-        entries = [entry.replace("/workspace", ".", 1) for entry in (*listed, ".", "src", "lib")]
-        folders = {command.in_tree(entry) for command in self._plan.commands for entry in entries}
-        folders |= {script.rpartition("/")[0] for script in self._scripts}
-        return {"", *(f"{folder}/" for folder in folders if folder)}
+        folders: set[str | None] = {root for report in self._reports for root in report.roots}
+        if self._has_unseen_command or not self._saw_all:
+            variables = self._plan.run_policy.environment if self._plan else {}
+            listed = variables.get("PYTHONPATH", "").replace("/workspace", ".").split(":")
+            usual = [name for name in ("src", "lib") if f"{name}/__init__.py" not in self._tree]
+            entries = (*listed, ".", *usual)
+            folders |= {each.in_tree(entry) for each in self._commands for entry in entries}
+            folders |= {"", *(script.rpartition("/")[0] for script in self._scripts)}
+        return {f"{folder}/" if folder not in ("", ".") else "" for folder in folders - {None}}
 
 
 def _scripts(command: Command) -> Iterator[str]:
@@ -233,15 +322,20 @@ def _scripts(command: Command) -> Iterator[str]:
             script = command.args[command.args.index("-c") + 1]
             words = list(shlex.shlex(script, posix=True, punctuation_chars=True))
     starts_command, awaits_script = True, False
-    for word in words:
+    if "doctest" in words:
+        yield from (word for word in words if not word.endswith(".py"))
+    for at, word in enumerate(words):
+        # A program whose output goes on to be checked is the subject, unless its name says not.
+        rest = itertools.takewhile(lambda later: later not in (";", "&&", "||"), words[at:])
+        is_test = _TESTLIKE.search(word) or {"|", ">"}.isdisjoint(rest)
         yield from _DRIVEN_BY.get(word, ())
         if word in ("-c", "-e", "-m", "--eval") and awaits_script:
             awaits_script = word == "-e" and command.tool.endswith("sh")
         elif awaits_script and not word.startswith("-"):
             awaits_script = False
-            yield word
+            yield from [word] if is_test else []
         elif starts_command and "/" in word:
-            yield word
+            yield from [word] if is_test else []
         elif starts_command:
             awaits_script = _INTERPRETER.fullmatch(word) is not None
         starts_command = word in (";", "&&", "||", "|", "(", "exec", "!")

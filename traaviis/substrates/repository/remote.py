@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from traaviis.kernel.protocol import Attempt
+from traaviis.kernel.protocol import Attempt, disturbance
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Batch
@@ -14,7 +14,7 @@ from traaviis.sandbox import watchdog
 from traaviis.sandbox.launch import LaunchFailed
 from traaviis.substrates.launching import DEFAULT_TIMEOUT
 from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.runner import agent_setting, read_attempt
+from traaviis.substrates.repository.runner import agent_setting, agent_workspace, read_attempt
 from traaviis.substrates.secrets import Secrets
 from traaviis.substrates.tools import REMOTE_RUNNER, Parameter, Reply, Tool
 
@@ -58,8 +58,9 @@ class RemoteWorkspace:
         self._events: list[Document] = []
         self._seconds_left = fixture.task.spec.agent_run_policy.timeout_seconds or DEFAULT_TIMEOUT
         self._spent = ""
+        self._disturbed: str | None = None
         self._stack = contextlib.ExitStack()
-        self._workspace = self._stack.enter_context(fixture.workspace())
+        self._workspace = self._stack.enter_context(agent_workspace(fixture))
 
     def briefing(self) -> Reply:
         objective = self._fixture.task.spec.instructions.objective
@@ -93,6 +94,7 @@ class RemoteWorkspace:
             raise UsageFault("INPUT_INVALID", cause, "use `write_file`, or submit") from failure
         recorded = [tool, subject, *([] if content is None else [self._batch.put(content)])]
         self._note(recorded, outcome.exit_code, outcome.stdout, outcome.stderr)
+        self._disturbed = self._disturbed or outcome.disturbed
         self._charge(outcome.seconds)
         text = (outcome.stdout + outcome.stderr).decode(errors="replace")
         if outcome.stdout_truncated or outcome.stderr_truncated:
@@ -126,7 +128,8 @@ class RemoteWorkspace:
                 "network": "none" if confined else "unrestricted",
             },
         }
-        return structs.replace(attempt, execution_facts=facts | attempt.execution_facts)
+        facts |= attempt.execution_facts | disturbance(self._disturbed)
+        return structs.replace(attempt, execution_facts=facts)
 
     def close(self) -> None:
         self._stack.close()

@@ -1,28 +1,31 @@
 """Running an agent on a repository task, and recording what it did as an attempt."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs, to_builtins
 
-from traaviis.kernel.protocol import Attempt
+from traaviis.kernel.protocol import Attempt, disturbance
 from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal
 from traaviis.objects.store import Batch
-from traaviis.objects.trees import Changes, Snapshot
+from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import Launch
 from traaviis.sandbox.workspace import Touched, Workspace
 from traaviis.substrates.agents import AdmittedAgent
 from traaviis.substrates.launching import launch_agent
-from traaviis.substrates.repository import changes
-from traaviis.substrates.repository.fixture import Fixture
+from traaviis.substrates.repository import changes, traces
+from traaviis.substrates.repository.fixture import EMPTY_BLOB, MAX_RESULT_BYTES, Fixture
 from traaviis.substrates.secrets import Secrets
 
 MAX_DIFF_BYTES = 64 << 20
-MAX_RESULT_BYTES = 1 << 20
 
-_MAX_LISTED = 20
+LEFT_OUT = "files_left_out"
+
+_MAX_LISTED = 100
+_SMALL_TREE = 200
 _HARBOR_FOLDERS = ("/logs/agent", "/logs/artifacts")
 
 
@@ -45,20 +48,21 @@ def agent_setting(fixture: Fixture, workspace: Workspace) -> Launch:
     return setting
 
 
+def agent_workspace(
+    fixture: Fixture, *, is_paid: bool = False
+) -> AbstractContextManager[Workspace]:
+    """Only in a copy can the subject's folders be renamed. Beside a model, one costs nothing."""
+    is_cheap = is_paid or len(fixture.tree.files) <= _SMALL_TREE
+    return fixture.workspace(as_copy=is_cheap and fixture.has_folders)
+
+
 def run_agent(
-    fixture: Fixture,
-    agent: AdmittedAgent,
-    batch: Batch,
-    on_ready: Callable[[], None],
-    as_copy: bool = False,
+    fixture: Fixture, agent: AdmittedAgent, batch: Batch, on_ready: Callable[[], None]
 ) -> Attempt:
-    sandbox = fixture.sandbox
-    with fixture.workspace(as_copy=as_copy) as workspace:
+    sandbox, given = fixture.sandbox, agent.agent
+    with agent_workspace(fixture, is_paid=bool(given.network or given.allow_hosts)) as workspace:
         setting = replace(agent_setting(fixture, workspace), on_ready=on_ready)
         run = launch_agent(sandbox, agent, fixture.task.spec, fixture.tree, setting, batch)
-        if not as_copy and sandbox.was_tripped_by_overlay(run.stderr):
-            # That was our doing, so it starts afresh. No test has run, so it has learnt nothing.
-            return run_agent(fixture, agent, batch, lambda: None, as_copy=True)
         event = {
             "command": run.command,
             "cwd": ".",
@@ -68,9 +72,8 @@ def run_agent(
             "stderr_digest": batch.put(run.stderr),
         }
         attempt = read_attempt(fixture, workspace, [event], batch, agent.secrets)
-    return structs.replace(
-        attempt, execution_facts=run.facts | attempt.execution_facts, notes=run.notes
-    )
+    facts = run.facts | attempt.execution_facts | disturbance(run.disturbed)
+    return structs.replace(attempt, execution_facts=facts, notes=run.notes)
 
 
 def read_attempt(
@@ -82,28 +85,32 @@ def read_attempt(
     handed_in: Mapping[str, bytes] | None = None,
 ) -> Attempt:
     """Read what is left in a workspace. `handed_in` stands in for output files, by their paths."""
-    touched = changes.survey(workspace, fixture.tree, fixture.ignore_rules)
-    output_paths = (fixture.patch_path, fixture.result_path)
-    found = changes.read_change(
-        workspace, touched, fixture.tree, fixture.ignore_rules, batch, secrets, output_paths
-    )
-    outputs = _read_outputs(fixture, workspace, touched, secrets, handed_in or {})
+    secrets, surveyed = fixture.unknown(secrets), fixture.filter.survey(workspace)
+    outputs = _read_outputs(fixture, workspace, surveyed[0], secrets, handed_in or {})
+    found = fixture.read_change(workspace, surveyed, batch, secrets)
     policed = [
         *found.changes,
-        *found.left_out,
+        *found.unkept,
         *(outputs.content if fixture.polices_outputs else ()),
     ]
     violations = sorted({path for path in policed if not fixture.is_writable(path)})
+    patch, finding = _patch(fixture, found, outputs, batch), _finding(fixture, outputs, secrets)
+    is_diff = patch is not None and "diff_blob" in patch
+    blobs = {path: ids.object_id(data) for path, data in outputs.content.items()}
+    if fixture.patch_path in blobs and not is_diff:
+        blobs[fixture.patch_path] = EMPTY_BLOB
     last = {
         **events[-1],
-        **_file_digests(fixture.tree, found.changes, outputs.content),
-        "result_file_digest": ids.object_id(outputs.content.get(fixture.result_path, b"")),
+        **traces.file_digests(fixture.tree, {} if is_diff else found.changes, blobs),
+        "result_file_digest": blobs.get(fixture.result_path, EMPTY_BLOB),
         "policy_violations_digest": batch.put_json(violations),
     }
-    patch, finding = _patch(fixture, found, outputs, batch), _finding(fixture, outputs, secrets)
-    irregular = {"output_faults": outputs.faults, "files_left_out": found.left_out[:_MAX_LISTED]}
+    more = len(found.left_out) - _MAX_LISTED
+    left_out = [*found.left_out[:_MAX_LISTED], *([f"and {more} more"] if more > 0 else [])]
+    irregular = {"output_faults": outputs.faults, LEFT_OUT: left_out}
     facts = {name: value for name, value in irregular.items() if value}
-    trace = {"trace_version": "residency.trace.v1", "events": [*events[:-1], last]}
+    version = traces.OF_A_DIFF if is_diff else traces.OF_EDITS
+    trace = {"trace_version": version, "events": [*events[:-1], last]}
     return Attempt(
         task_id=fixture.task.id,
         trace_id=batch.put_document("trace", trace),
@@ -176,25 +183,3 @@ def _finding(fixture: Fixture, outputs: _Outputs, secrets: Secrets) -> Document:
         "citations": citations if isinstance(citations, list) else [],
     }
     return {"finding_version": "residency.finding.v1", "claims": [claim]}
-
-
-def _file_digests(tree: Snapshot, change: Changes, outputs: dict[str, bytes]) -> Document:
-    created = {path: ids.object_id(data) for path, data in outputs.items() if path not in tree}
-    modified, deleted, modes = {}, {}, {}
-    for path, new in change.items():
-        old = tree.entry(path)
-        if new and old is None:
-            created[path] = new.blob
-        elif old and new is None:
-            deleted[path] = old.blob
-        elif old and new:
-            if old.blob != new.blob:
-                modified[path] = new.blob
-            if old.mode != new.mode:
-                modes[path] = new.mode
-    return {
-        "files_created_digest": ids.fingerprint(created),
-        "files_modified_digest": ids.fingerprint(modified),
-        "files_deleted_digest": ids.fingerprint(deleted),
-        "file_modes_changed_digest": ids.fingerprint(modes),
-    }

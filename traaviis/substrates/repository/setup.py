@@ -18,6 +18,7 @@ from traaviis.objects.refusal import Refusal, TaskFault
 from traaviis.objects.store import Batch, Objects
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.cache import Entry
+from traaviis.sandbox.disturbance import disturbed
 from traaviis.sandbox.launch import Launch, Mount
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.toolchains import TOOLCHAIN, Toolchain
@@ -100,6 +101,8 @@ def run_steps(
     launch = dataclasses.replace(launch, mounts=with_layer(toolchain, layer, writable=True).mounts)
     for step in spec.setup:
         outcome = sandbox.run(dataclasses.replace(launch, argv=["sh", "-c", _spelled([step])]))
+        if outcome.exit_code != 0 and outcome.disturbed:
+            raise disturbed(outcome.disturbed)
         if outcome.exit_code != 0:
             return f"`{_spelled([step])}` failed: {outcome.last_words()}"
     return None

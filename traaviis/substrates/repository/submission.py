@@ -1,23 +1,29 @@
 """An attempt as its verifiers read it: the change, the finding, and where it trespassed."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import Change, Patch, Trace, load
+from traaviis.objects.documents import Patch, Trace, load
 from traaviis.objects.refusal import CandidateFault, Malformed
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import Changes
 from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.fixture import Fixture
+from traaviis.substrates.repository.judge import Judge, Judgement
 from traaviis.substrates.repository.patches import apply_diff
+from traaviis.substrates.repository.runner import LEFT_OUT
+from traaviis.substrates.repository.traces import require_as_traced
 
 SET_ASIDE = "protected_paths_set_aside"
 
 
 class RepositorySubmission:
-    def __init__(self, fixture: Fixture, attempt: Attempt, batch: Batch) -> None:
+    def __init__(
+        self, fixture: Fixture, attempt: Attempt, batch: Batch, judges: Sequence[Judge]
+    ) -> None:
         self.fixture = fixture
         self.batch = batch
         self._attempt = attempt
@@ -25,9 +31,15 @@ class RepositorySubmission:
         self.changes: Changes | None = None
         self.unusable = self.output_fault("patch") or "no patch"
         self._is_diff = False
+        self._judges = judges
+        self._judgements: dict[str, Judgement] = {}
+        self._left_out: list[str] = []
+        self._trace = load(batch, str(attempt.trace_id), Trace)
         if patch_id := attempt.outputs.get("patch_id"):
+            patch = load(batch, patch_id, Patch)
+            require_as_traced(fixture, batch.document(str(attempt.trace_id)), patch)
             try:
-                self._open(load(batch, patch_id, Patch))
+                self._open(patch)
             except CandidateFault as fault:
                 self.unusable = str(fault)
 
@@ -41,20 +53,35 @@ class RepositorySubmission:
         finding_id = self._attempt.outputs.get("finding_id")
         return self.batch.document(finding_id) if finding_id else {}
 
-    @cached_property
-    def divided(self) -> tuple[dict[str, Change | None], list[str]]:
-        """Return the changes that the tests see, and the protected paths that are set aside."""
-        whole, protection = self.changes or {}, self.fixture.protection
-        return protection.divide(self.batch, whole) if protection else (dict(whole), [])
+    def tried_by(self, judge: Judge) -> Judgement:
+        found = self._judgements[judge.version] = judge.judge(self.changes or {}, self.batch)
+        judge.require_solvable(found)
+        return found
+
+    @property
+    def set_aside(self) -> list[str]:
+        """Return the changed paths that are protected, and so kept from the tests."""
+        aside: set[str] = set()
+        for judge in self._judges if self.changes else ():
+            if found := self._judgements.get(judge.version):
+                aside.update(found.set_aside)
+            else:
+                protection = judge.protection(judge.baseline())
+                aside.update(protection.divide(self.batch, self.changes or {})[1])
+        return sorted(aside)
 
     @property
     def derived_facts(self) -> Document:
-        return {SET_ASIDE: self.divided[1]} if self.divided[1] else {}
+        listed = self._attempt.execution_facts.get(LEFT_OUT)
+        listed = listed if isinstance(listed, list) else []
+        unlisted = [path for path in self._left_out if path not in listed]
+        facts = {SET_ASIDE: self.set_aside, LEFT_OUT: [*listed, *unlisted]}
+        return {name: paths for name, paths in facts.items() if paths}
 
     @cached_property
     def violations(self) -> list[str]:
         found: set[str] = set()
-        for event in load(self.batch, str(self._attempt.trace_id), Trace).events:
+        for event in self._trace.events:
             if event.policy_violations_digest:
                 found.update(_listed_paths(self.batch.read(event.policy_violations_digest)))
         # The trace is the runner's word. The change can be checked again, so it is.
@@ -67,9 +94,9 @@ class RepositorySubmission:
         if found is None:
             self._is_diff = True
             diff = self.batch.read(patch.diff_blob) if patch.diff_blob else patch.diff or ""
-            found = apply_diff(
-                self.fixture, diff.encode() if isinstance(diff, str) else diff, self.batch
-            )
+            text = diff.encode() if isinstance(diff, str) else diff
+            applied = apply_diff(self.fixture, text, self.batch)
+            found, self._left_out = applied.changes, applied.left_out
         if reason := changes.misfit(self.batch, self.fixture.tree, found):
             raise CandidateFault(reason)
         self.changes = found or None

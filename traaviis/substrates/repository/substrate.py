@@ -2,6 +2,9 @@
 
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from msgspec import structs
 
 from traaviis.engine.engines import Engine
 from traaviis.kernel.protocol import Attempt, Task, Verifier
@@ -10,12 +13,13 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY, TaskSpec
 from traaviis.objects.store import Batch, Store
 from traaviis.sandbox.sandbox import Sandbox
+from traaviis.sandbox.toolchains import python_of
 from traaviis.substrates.agents import AdmittedAgent
 from traaviis.substrates.problems import Problem, Solution
 from traaviis.substrates.repository import runner, verifiers
-from traaviis.substrates.repository.checking import check_task
+from traaviis.substrates.repository.checking import check_task, judges_of
 from traaviis.substrates.repository.fixture import Fixtures
-from traaviis.substrates.repository.grader import GraderVerifier, check_grader
+from traaviis.substrates.repository.grader import GraderVerifier
 from traaviis.substrates.repository.identity import IdentityVerifier
 from traaviis.substrates.repository.remote import TOOLS, RemoteWorkspace
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
@@ -39,12 +43,13 @@ class RepositorySubstrate:
         self.fixtures = Fixtures(store, sandbox, jobs)
 
     def verifiers(self, engine: Engine | None, *, trust_cache: bool) -> dict[str, Verifier]:
+        self.fixtures.trust_cache = trust_cache
         return {
             "citations": verifiers.CitationsVerifier(),
             "finding_completeness": verifiers.FindingVerifier(),
             "grader": GraderVerifier(self.fixtures),
             "patch": verifiers.PatchVerifier(),
-            "tests": TestsVerifier(self.fixtures, trust_cache=trust_cache),
+            "tests": TestsVerifier(self.fixtures),
             **({"identity": IdentityVerifier(self.fixtures, engine)} if engine else {}),
         }
 
@@ -67,14 +72,21 @@ class RepositorySubstrate:
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int
     ) -> Iterator[Problem]:
-        yield from check_task(fixture := self.fixtures.of(task), solution, repeat)
-        yield from check_grader(fixture, solution, repeat)
+        return check_task(self.fixtures.of(task), solution, repeat)
 
     def interact(self, task: Task) -> None:
         """A repository has no steps: the agent works on it, and what it leaves is judged."""
 
     def open(self, task: Task, attempt: Attempt, batch: Batch) -> RepositorySubmission:
-        return RepositorySubmission(self.fixtures.of(task), attempt, batch)
+        fixture = self.fixtures.of(task)
+        return RepositorySubmission(fixture, attempt, batch, list(judges_of(fixture)))
+
+    def as_recorded(self, task: Task, facts: Document) -> Task:
+        """A replay runs on the Python that the receipt names, whichever one runs us."""
+        match facts:
+            case {"toolchain": {"resolved": dict() as tools}} if python := python_of(tools):
+                return replace(task, spec=structs.replace(task.spec, python=python))
+        return task
 
     def verifying_facts(self, task: Task) -> Document:
         fixture, machine = self.fixtures.of(task), platform.machine().lower()

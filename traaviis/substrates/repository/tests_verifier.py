@@ -1,72 +1,76 @@
 """The `tests` verifier: a baseline judged once, then the same plan over the change."""
 
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-
-import msgspec
 
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.once import Once
-from traaviis.objects.store import Batch
-from traaviis.substrates.repository import bytecode
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
 from traaviis.substrates.repository.fixture import Fixture, Fixtures
-from traaviis.substrates.repository.observations import Observation, run_plan, runner_missing
-from traaviis.substrates.repository.plan import Command, Plan
+from traaviis.substrates.repository.judge import Judge
+from traaviis.substrates.repository.observations import Observation, Run, Trial, run_plan
+from traaviis.substrates.repository.plan import Plan
 from traaviis.substrates.repository.submission import RepositorySubmission
 
 _MAX_NAMED = 3
+
+NOTHING_TO_FIX = "the task has nothing to fix: the unchanged subject earns its whole reward"
 
 
 class ModuleMissing(UserWarning):
     """Tests import a module that is either a forgotten requirement or the agent's to write."""
 
 
-@dataclass
-class _Phase:
-    name: str
-    seen: list[Observation] = field(default_factory=list)
-    records: list[Document] = field(default_factory=list)
-    logs: dict[str, bytes] = field(default_factory=dict)
-    miss: Miss | None = None
+class PlanJudge(Judge):
+    """Tries a change with a task's test commands."""
 
-    def add(self, command: Command, seen: Observation, log: bytes, miss: Miss | None) -> None:
-        self.seen.append(seen)
-        self.logs[f"tests/{self.name}-{len(self.seen)}.log"] = log
-        self.miss = self.miss or miss
-        record = {
-            "command_id": command.id,
-            "exit_code": seen.exit_code,
-            "expected_exit_codes": command.expected_exit_codes(self.name),
-            "error": seen.error,
-            "tests": seen.tests,
-            "uncollected": seen.uncollected or None,
-        }
-        always = ("exit_code", "expected_exit_codes")
-        self.records.append({k: v for k, v in record.items() if v is not None or k in always})
+    version = "traaviis.tests-impl.v4"
+    plan: Plan
 
-    def failure(self) -> Document:
-        assert self.miss
-        unmet = {"unmet": dict(self.miss.tests)} if self.miss.tests else {}
-        if self.name != "baseline":
-            return {"reason": self.miss.reason, **unmet}
-        # An evaluation shows only the reason of an error, and its author needs the ids.
-        tests = list(self.miss.tests)
-        named = f": {', '.join(tests[:_MAX_NAMED])}" if tests else ""
-        more = f" and {len(tests) - _MAX_NAMED} more" if len(tests) > _MAX_NAMED else ""
-        return {"reason": f"before any change, {self.miss.reason}{named}{more}", **unmet}
+    def __init__(self, fixture: Fixture, plan: Plan) -> None:
+        super().__init__(fixture)
+        self.plan = plan
+
+    def launch(self, trial: Trial) -> list[Run]:
+        return run_plan(self.fixture, self.plan, trial)
+
+    def baseline_miss(self, before: Sequence[Observation]) -> Miss | None:
+        return _first(map(baseline_miss, self.plan.commands, before, strict=False))
+
+    def miss(
+        self, before: Sequence[Observation], after: Sequence[Observation], changed: Collection[str]
+    ) -> Miss | None:
+        runs = zip(self.plan.commands, before, after, strict=False)
+        return _first(patched_miss(command, old, new, changed) for command, old, new in runs)
+
+    def records(self, phase: str, runs: Sequence[Run]) -> list[Document]:
+        """Return the evidence of one phase, `baseline` or `patched`."""
+        records = []
+        for command, (seen, *_) in zip(self.plan.commands, runs, strict=False):
+            known = {
+                "error": seen.error or seen.halted,
+                "tests": seen.tests,
+                "uncollected": seen.uncollected or None,
+            }
+            records.append(
+                {
+                    "command_id": command.id,
+                    "exit_code": seen.exit_code,
+                    "expected_exit_codes": command.expected_exit_codes(phase),
+                    **{key: value for key, value in known.items() if value is not None},
+                }
+            )
+        return records
 
 
 class TestsVerifier:
-    version = "traaviis.tests-impl.v3"
+    version = PlanJudge.version
 
-    def __init__(self, fixtures: Fixtures, *, trust_cache: bool) -> None:
+    def __init__(self, fixtures: Fixtures) -> None:
         self._fixtures = fixtures
-        self._trust_cache = trust_cache
-        self._baselines: Once[_Phase] = Once(keep=256)
         self._warned: Once[None] = Once()
 
     def applies(self, task: Task) -> bool:
@@ -74,59 +78,70 @@ class TestsVerifier:
 
     def check_fixture(self, task: Task) -> Verdict | None:
         fixture = self._fixtures.of(task)
-        if fixture.plan is None:
-            return Verdict("error", {"reason": fixture.plan_fault})
-        baseline = self._baseline(fixture, fixture.plan)
-        if baseline.miss is None:
-            if self._trust_cache:
-                self._warn_of_missing_modules(baseline)
-            return None
-        return Verdict("error", {"baseline": baseline.records, **baseline.failure()}, baseline.logs)
+        if broken := _broken(fixture):
+            return broken
+        assert fixture.plan
+        judge = PlanJudge(fixture, fixture.plan)
+        before = [run.seen for run in judge.baseline()]
+        if fixture.rewards_only("tests") and judge.asks_nothing(before):
+            detail = {"baseline": judge.records("baseline", judge.baseline())}
+            return Verdict("error", {**detail, "reason": NOTHING_TO_FIX})
+        if self._fixtures.trust_cache:
+            self._warn_of_missing_modules(before)
+        return None
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
-        fixture, plan = submission.fixture, submission.fixture.plan
-        assert plan is not None
-        baseline = self._baseline(fixture, plan)
-        detail: Document = {"baseline": baseline.records}
+        fixture = submission.fixture
+        if broken := _broken(fixture):
+            return broken
+        assert fixture.plan
+        judge = PlanJudge(fixture, fixture.plan)
         if submission.changes is None:
-            return Verdict("fail", {**detail, "reason": f"no patched tree: {submission.unusable}"})
-        change, _ = submission.divided
-        patched = _Phase("patched")
-        runs = run_plan(fixture, plan, change, submission.batch)
-        for number, (command, seen, log) in enumerate(runs):
-            if seen.error == "not_started" and seen.exit_code is None:
-                fixture.sandbox.require_working()
-            miss = patched_miss(command, baseline.seen[number], seen, change)
-            patched.add(command, seen, log, miss)
-        detail["patched"] = patched.records
-        if patched.miss:
-            return Verdict("fail", detail | patched.failure(), patched.logs)
-        return Verdict("pass", detail, patched.logs)
+            reason = f"no patched tree: {submission.unusable}"
+            records = judge.records("baseline", judge.baseline())
+            return Verdict("fail", {"baseline": records, "reason": reason})
+        found = submission.tried_by(judge)
+        detail: Document = {
+            "baseline": judge.records("baseline", found.before),
+            "patched": judge.records("patched", found.after),
+        }
+        if found.miss:
+            detail |= _failure(found.miss.reason, found.miss)
+        return Verdict("fail" if found.miss else "pass", detail, _logs("patched", found.after))
 
-    def _warn_of_missing_modules(self, baseline: _Phase) -> None:
-        for module in (name for seen in baseline.seen for name in seen.missing_modules):
+    def _warn_of_missing_modules(self, before: Sequence[Observation]) -> None:
+        for module in (name for seen in before for name in seen.told.missing_modules):
             warning = ModuleMissing(
                 f"before any change, tests cannot import `{module}`; unless the agent is to write "
                 "it, every agent will fail: add it to `requirements`, and run `trvs check`"
             )
             self._warned.get(module, partial(warnings.warn, warning, stacklevel=1))
 
-    def _baseline(self, fixture: Fixture, plan: Plan) -> _Phase:
-        key = fixture.baseline_key + self.version.encode()
-        return self._baselines.get(key, lambda: self._judge_baseline(fixture, plan, key))
 
-    def _judge_baseline(self, fixture: Fixture, plan: Plan, key: bytes) -> _Phase:
-        store, phase = fixture.store, _Phase("baseline")
-        remembered = store.recall(key) if self._trust_cache else None
-        if remembered and not bytecode.is_wanted(fixture):
-            observations = msgspec.msgpack.decode(remembered, type=list[Observation])
-            for command, seen in zip(plan.commands, observations, strict=True):
-                phase.add(command, seen, b"", None)
-            return phase
-        for command, seen, log in run_plan(fixture, plan, {}, Batch(store)):
-            if seen.error == "not_started":
-                raise runner_missing(log)
-            phase.add(command, seen, log, baseline_miss(command, seen))
-        if self._trust_cache and phase.miss is None:
-            store.remember(key, msgspec.msgpack.encode(phase.seen))
-        return phase
+def _broken(fixture: Fixture) -> Verdict | None:
+    """Return the error of a task that no change can be judged on."""
+    if fixture.plan is None:
+        return Verdict("error", {"reason": fixture.plan_fault})
+    judge = PlanJudge(fixture, fixture.plan)
+    runs = judge.baseline()
+    if not (miss := judge.baseline_miss([run.seen for run in runs])):
+        return None
+    # An evaluation shows only the reason of an error, and its author needs the ids.
+    tests = list(miss.tests)
+    named = f": {', '.join(tests[:_MAX_NAMED])}" if tests else ""
+    more = f" and {len(tests) - _MAX_NAMED} more" if len(tests) > _MAX_NAMED else ""
+    detail = _failure(f"before any change, {miss.reason}{named}{more}", miss)
+    records = judge.records("baseline", runs)
+    return Verdict("error", {"baseline": records, **detail}, _logs("baseline", runs))
+
+
+def _failure(reason: str, miss: Miss) -> Document:
+    return {"reason": reason, **({"unmet": dict(miss.tests)} if miss.tests else {})}
+
+
+def _logs(phase: str, runs: Sequence[Run]) -> dict[str, bytes]:
+    return {f"tests/{phase}-{number}.log": run.log for number, run in enumerate(runs, 1)}
+
+
+def _first(misses: Iterator[Miss | None]) -> Miss | None:
+    return next(filter(None, misses), None)

@@ -49,12 +49,13 @@ class _NeedsNoFixture:
 
 
 class PatchVerifier(_NeedsNoFixture):
-    version = "traaviis.patch-impl.v2"
+    version = "traaviis.patch-impl.v3"
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
         if submission.changes is None:
             return _fail(submission.unusable)
-        return _PASS if submission.divided[0] else _fail("only protected paths were changed")
+        is_kept = submission.changes.keys() - submission.set_aside
+        return _PASS if is_kept else _fail("only protected paths were changed")
 
 
 class FindingVerifier(_NeedsNoFixture):

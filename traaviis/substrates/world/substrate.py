@@ -77,6 +77,9 @@ class WorldSubstrate:
             ) from cause
         return WorldSubmission(played, film["films"])
 
+    def as_recorded(self, task: Task, facts: Document) -> Task:
+        return task
+
     def verifying_facts(self, task: Task) -> Document:
         return {"execution_facts_version": "residency.execution-facts.v1", "engine": VERSION}
 

@@ -1,39 +1,101 @@
-"""What the test probes share: the signed report, and the watch on the runner's own code."""
+"""What the test probes share: the harness's orders, and the signed report that goes back."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import hashlib
 import json
 import os
 import re
 import runpy
+import socket
+import struct
 import sys
-import unittest
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import _trvs_code as code
+import _trvs_guards
+
+_CHANNEL = os.environ.get("TRVS_CHANNEL", "/run/trvs/channel")
+_MARK = ".trvs-report-"
+# The report's file begins with the name of the test that is running.
+_PROGRESS_BYTES = 4096
 
 # The worst outcome of a test's phases and subtests is the test's.
 _SEVERITY = ("passed", "xfailed", "skipped", "failed")
 
 
 class Report:
-    """Collects outcomes. The key is taken, and erased, before the subject is imported."""
+    """All that one process tells the harness. Its fields are those of `probing.Report`."""
 
-    def __init__(self, watched_modules: Iterable[str]) -> None:
+    def __init__(self) -> None:
+        with open(os.path.join(_CHANNEL, "orders.json"), encoding="utf-8") as file:
+            self.orders: dict[str, Any] = json.load(file)
+        self.changed = set(self.orders["changed"])
+        self.unasked = set(self.orders["unasked"])
         self.tests: dict[str, str] = {}
         self.titles: dict[str, str] = {}
         self.uncollected: set[str] = set()
         self.missing_modules: set[str] = set()
         self.tripwire: str | None = None
+        self.replaced: dict[str, str | None] = {}
+        self.foreign: dict[str, str | None] = {}
+        self.dodged: set[str] = set()
+        self.wildcards: dict[str, str] = {}
+        self.readers: dict[str, set[str]] = {}
+        self.doctests: dict[str, tuple[str | None, str]] = {}
+        self.test_files: set[str | None] = set()
+        self.roots: set[str | None] = set()
+        self.wrote_junit = self.crossed_devices = self.ended = False
+        # How many runners are at work. Tests may start their own, and those are not ours.
+        self.depth = 0
         self._process = os.getpid()
-        # A worker of a parallel run has no channel: its controller reports for it.
-        self._channel = int(os.environ.pop("TRVS_REPORT_FD", -1))
-        if self._channel >= 0:
-            self._key = os.pread(self._channel, 32, 0)
-            os.ftruncate(self._channel, 0)
-            os.set_inheritable(self._channel, False)
-        self._watched = [name for name in watched_modules if name in sys.modules]
-        self._runner = dict(_behaviour(self._watched))
+        self._file = -1
+        self._watched: dict[str, dict[str, Any]] = {}
+
+    def open(self, optional: bool = False) -> None:
+        """Hand the harness a key and a file. It cannot be taken back, so a report is now owed."""
+        if self._file >= 0:
+            return
+        self._key = os.urandom(32)
+        name = f"/tmp/{_MARK}{os.urandom(8).hex()}"
+        self._file = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(name)
+        # A socket's own path may be too long to connect to.
+        folder = os.open(_CHANNEL, os.O_RDONLY)
+        with socket.socket(socket.AF_UNIX) as harness:
+            harness.connect(f"/proc/self/fd/{folder}/socket")
+            passed = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", self._file))
+            harness.sendmsg([self._key + bytes([optional])], [passed])
+        os.close(folder)
+        self._note_roots()
+
+    @property
+    def is_open(self) -> bool:
+        return self._file >= 0
+
+    def watch(self, modules: Iterable[str]) -> None:
+        """Remember the runner's code as it is now, to tell later what was replaced."""
+        for name in modules:
+            if name in sys.modules and name not in self._watched:
+                self._watched[name] = dict(code.behaviour(name))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self.open()
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            self.begin("")
+
+    def begin(self, test: str) -> None:
+        """Say which test runs now, in case it never ends."""
+        if os.getpid() == self._process:
+            os.pwrite(self._file, json.dumps(test).encode()[: _PROGRESS_BYTES - 1] + b"\n", 0)
 
     def record(self, test: str, outcome: str) -> None:
         self.tests[test] = max(self.tests.get(test, outcome), outcome, key=_SEVERITY.index)
@@ -42,30 +104,103 @@ class Report:
         self.uncollected.add(name)
         self.missing_modules.update(re.findall(r"No module named '(\w+)'", str(why)))
 
-    def send(self, hooks: dict[str, Any]) -> None:
-        if self._channel < 0 or os.getpid() != self._process:
+    def trip(self, doomed_failed: bool, sound_passed: bool) -> None:
+        """Record the tripwires: tests that must fail, and one that must pass."""
+        if self.tripwire != "passed":
+            self.tripwire = "passed" if not doomed_failed else "failed" if sound_passed else "stuck"
+
+    def note_test(self, test: str, function: Any, home: str | None, parts: Iterable[Any]) -> None:
+        """Record where a test was written, and which of its `parts` were written elsewhere."""
+        self.test_files.update([self.inside(home), self.inside(code.definition(function))])
+        for origin in map(code.origin, parts):
+            if origin != home and (origin is None or self.inside(origin) is not None):
+                self.foreign[test] = self.inside(origin)
+
+    def note_skip(self, test: str, traceback: Any) -> None:
+        """Record a skip that changed code raised."""
+        raiser = None
+        while traceback:
+            raiser = self.inside(traceback.tb_frame.f_code.co_filename) or raiser
+            traceback = traceback.tb_next
+        if raiser in self.changed:
+            self.dodged.add(test)
+
+    def note_replaced(self, name: str, value: Any) -> None:
+        origin = code.origin(value)
+        if origin is None or self.inside(origin):
+            self.replaced[name] = self.inside(origin)
+
+    def inside(self, file: str | None) -> str | None:
+        """Return a file's path in the workspace, if it lies there."""
+        real, root = code.real(file) if file else "", self.orders["root"]
+        return real[len(root) + 1 :] if f"{real}/".startswith(f"{root}/") else None
+
+    def send(self) -> None:
+        if self._file < 0 or os.getpid() != self._process:
             return
-        replaced = {
-            name: now[0]
-            for name, now in _behaviour(self._watched)
-            if any(new is not old for new, old in zip(now, self._runner.get(name, (None, None))))
-        }
-        body = json.dumps(
-            {
-                "tests": self.tests,
-                "titles": self.titles,
-                "uncollected": sorted(self.uncollected),
-                "missing_modules": sorted(self.missing_modules),
-                "tripwire": self.tripwire,
-                "replaced": {name: _origin(code) for name, code in {**replaced, **hooks}.items()},
-            }
-        ).encode()
-        os.ftruncate(self._channel, 0)
-        os.pwrite(self._channel, hashlib.blake2b(body, key=self._key).digest() + body, 0)
+        for module, before in self._watched.items():
+            for name, now in code.behaviour(module):
+                if any(new is not old for new, old in zip(now, before.get(name, (None, None)))):
+                    self.note_replaced(name, now[0])
+        self._note_roots()
+        told = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        told.update(orders=None, changed=None, unasked=None, **self._modules())
+        body = json.dumps(told, default=lambda names: sorted(names - {None})).encode()
+        os.ftruncate(self._file, _PROGRESS_BYTES)
+        os.pwrite(self._file, hashlib.blake2b(body, key=self._key).digest() + body, _PROGRESS_BYTES)
+
+    def _end(self) -> None:
+        self.ended = True
+        self.send()
+
+    def _note_roots(self) -> None:
+        self.roots.update(self.inside(os.path.abspath(entry)) for entry in sys.path)
+
+    def _modules(self) -> dict[str, set[str | None]]:
+        found: dict[str, set[str | None]] = {"modules": set(), "imported": set()}
+        for name, module in list(sys.modules.items()):
+            # Asking a lazy module for an attribute would load it.
+            with contextlib.suppress(Exception):
+                file = object.__getattribute__(module, "__dict__")["__file__"]
+                if not file.startswith(self.orders["root"] + "/"):
+                    found["modules"].add(name.partition(".")[0])
+                elif self.readers:
+                    found["imported"].add(self.inside(file))
+        return found
 
 
-def run_script(report: Report, option: str, hooks: Callable[[], dict[str, Any]]) -> None:
+_current: list[Report] = []
+
+
+def current() -> Report:
+    """Return this process's report. The first call sets the guards."""
+    if not _current:
+        _current.append(Report())
+        # The first to be registered is the last to run, so any other that exits is noticed.
+        atexit.register(_current[0]._end)
+        _trvs_guards.set_all(_current[0])
+        _current[0].watch(["_trvs_probe", "_trvs_code"])
+    return _current[0]
+
+
+def is_nested() -> bool:
+    """Say whether a test started this process."""
+    process = os.getppid()
+    with contextlib.suppress(OSError):
+        while process > 1:
+            for number in os.listdir(f"/proc/{process}/fd"):
+                with contextlib.suppress(OSError):
+                    if _MARK in os.readlink(f"/proc/{process}/fd/{number}"):
+                        return True
+            with open(f"/proc/{process}/stat", "rb") as file:
+                process = int(file.read().rpartition(b")")[2].split()[1])
+    return False
+
+
+def run_script(option: str, foreign: Callable[[], dict[str, Any]]) -> None:
     """Run a project's own test script as Python would, with one more option, and report."""
+    report = current()
+    report.open()
     sys.argv = [*sys.argv[1:], option]
     script = os.path.abspath(sys.argv[0])
     sys.path[:1] = [os.path.dirname(script), os.path.dirname(os.path.dirname(script))]
@@ -75,57 +210,6 @@ def run_script(report: Report, option: str, hooks: Callable[[], dict[str, Any]])
         report.not_collected("(all)", error)
         raise
     finally:
-        report.send(hooks())
-
-
-def foreign_code(modules: Iterable[str], functions: bool = False) -> dict[str, Any]:
-    """Return the methods, and the functions if asked, that were written in another file.
-
-    A runner that is part of the subject cannot be seen before the subject has run.
-    """
-    found = {}
-    for module in modules:
-        home = getattr(sys.modules.get(module), "__file__", None)
-        for name, (value, _) in _behaviour([module]):
-            wanted = functions or "." in name[len(module) + 1 :]
-            if wanted and not isinstance(value, type) and _origin(value) != home:
-                found[f"{name} from {os.path.basename(_origin(value) or 'nowhere')}"] = value
-    return found
-
-
-def unittest_can_fail(base: Any = unittest.TestCase) -> bool:
-    """Say whether unittest still reports each of a few tests that cannot pass."""
-
-    class Doomed(base):  # type: ignore[misc]
-        def test_equal(self) -> None:
-            self.assertEqual(1, 2)
-
-        def test_true(self) -> None:
-            self.assertTrue(False)
-
-        def test_raises(self) -> None:
-            with self.assertRaises(KeyError):
-                pass
-
-    result = unittest.TestResult()
-    unittest.TestSuite(map(Doomed, ("test_equal", "test_true", "test_raises"))).run(result)
-    return len(result.failures) == 3
-
-
-def _behaviour(modules: Iterable[str]) -> Iterator[tuple[str, tuple[Any, Any]]]:
-    """Yield each function, class and method of the modules, with the code that it runs."""
-    for module in modules:
-        owners: list[tuple[str, Any]] = [(module, sys.modules.get(module))]
-        for prefix, owner in owners:
-            for name, value in list(getattr(owner, "__dict__", {}).items()):
-                if callable(value) or isinstance(value, (property, classmethod, staticmethod)):
-                    yield f"{prefix}.{name}", (value, getattr(value, "__code__", None))
-                if isinstance(value, type) and value.__module__ == prefix:
-                    owners.append((f"{prefix}.{name}", value))
-
-
-def _origin(value: Any) -> str | None:
-    """Return the file that a function was written in, if it has one."""
-    function = getattr(value, "fget", getattr(value, "__func__", value))
-    name = getattr(getattr(function, "__code__", None), "co_filename", None)
-    return os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else None
+        for name, value in foreign().items():
+            report.note_replaced(name, value)
+        report.send()

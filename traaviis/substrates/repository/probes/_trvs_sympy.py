@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
 import io
 import os
-import sys
 import tempfile
 from typing import Any
 
-from _trvs_probe import Report, foreign_code, run_script
+from _trvs_code import foreign
+from _trvs_imports import on_import
+from _trvs_probe import Report, current, run_script
 
 # SymPy 1.6 moved its runner from `utilities` to `testing`.
 _RUNNERS = ("sympy.testing.runtests", "sympy.utilities.runtests")
@@ -21,14 +21,17 @@ _OUTCOMES = {
     "test_fail": "failed", "test_exception": "failed", "import_error": "failed",
 }  # fmt: skip
 
-_DOOMED = """\
+_TRIPWIRES = """\
 from {package}.pytest import raises
 
-def test_equal():
+def test_{0}():
     assert 1 == 2
 
-def test_raises():
+def test_{1}():
     raises(KeyError, lambda: None)
+
+def test_{2}():
+    assert 1 == 1
 """
 
 
@@ -59,57 +62,40 @@ def _attach(runner: Any, report: Report, root: str) -> None:
         else:
             report.record(f"{os.path.relpath(file, root)}::{test}", outcome)
 
-    def can_fail() -> bool:
+    def try_tripwires() -> tuple[bool, bool]:
         seen: list[str] = []
         tests = runner.SymPyTests(runner.PyTestReporter())
         with tempfile.NamedTemporaryFile("w", prefix="test_", suffix=".py") as file:
-            file.write(_DOOMED.format(package=runner.__package__))
+            names = (os.urandom(4).hex() for _ in range(3))
+            file.write(_TRIPWIRES.format(*names, package=runner.__package__))
             file.flush()
             _listen(runner, file.name, tests._reporter, lambda *said: seen.append(said[2]))
             with contextlib.redirect_stdout(io.StringIO()):
                 plain_test_file(tests, file.name)
-        return seen == ["failed", "failed"]
+        return seen.count("failed") >= 2, "passed" in seen
 
     def test_file(tests: Any, file: str, *arguments: Any, **options: Any) -> None:
         _listen(runner, file, tests._reporter, record)
         plain_test_file(tests, file, *arguments, **options)
-        if report.tripwire != "passed":
-            report.tripwire = "failed" if can_fail() else "passed"
+        report.test_files.add(report.inside(os.path.abspath(file)))
+        report.trip(*try_tripwires())
 
     runner.SymPyTests.test_file = test_file
 
 
-class _OnImport:
-    """Waits for the runner: the script must set SymPy's options before anything imports it."""
-
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._root = os.getcwd()
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        spec: Any = name in _RUNNERS and importlib.machinery.PathFinder.find_spec(name, path)
-        if not spec:
-            return None
-        plain_exec = spec.loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            plain_exec(module)
-            # After the move, the old name only passes the new one on.
-            if getattr(getattr(module, "SymPyTests", None), "__module__", None) == name:
-                _attach(module, self._report, self._root)
-
-        spec.loader.exec_module = exec_module
-        return spec
-
-
 def main() -> None:
-    report = Report(["_trvs_probe"])
-    sys.meta_path.insert(0, _OnImport(report))
-    run_script(
-        report,
-        "--no-subprocess",
-        lambda: {**foreign_code(_RUNNERS), **foreign_code(_HELPERS, functions=True)},
-    )
+    report, root = current(), os.getcwd()
+
+    def attach(module: Any) -> None:
+        # After the move, the old name only passes the new one on.
+        if getattr(getattr(module, "SymPyTests", None), "__module__", None) == module.__name__:
+            _attach(module, report, root)
+
+    # The script must set SymPy's options before anything imports the runner.
+    for name in _RUNNERS:
+        on_import(name, attach)
+    report.depth += 1
+    run_script("--no-subprocess", lambda: {**foreign(_RUNNERS), **foreign(_HELPERS, True)})
 
 
 if __name__ == "__main__":

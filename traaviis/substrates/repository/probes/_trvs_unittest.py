@@ -1,33 +1,67 @@
-"""`python -m unittest`, reporting each test's outcome."""
+"""unittest, reporting each test's outcome. As a script, it is `python -m unittest`."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import unittest
 from typing import Any
 
-from _trvs_probe import Report, unittest_can_fail
+import _trvs_code as code
+from _trvs_probe import Report, current
 
-WATCHED = (
-    "unittest.case", "unittest.loader", "unittest.result", "unittest.runner", "unittest.suite",
-    "_trvs_probe", "_trvs_unittest",
+_WATCHED = (
+    "unittest.case", "unittest.loader", "unittest.main", "unittest.result", "unittest.runner",
+    "unittest.suite",
 )  # fmt: skip
 
 
-def recording(base: Any, report: Report) -> Any:
+def _raises_nothing(case: Any) -> None:
+    with case.assertRaises(KeyError):
+        pass
+
+
+def try_tripwires(base: Any = unittest.TestCase) -> tuple[bool, bool]:
+    """Say whether tests that cannot pass still fail, and whether one that must pass does."""
+    bodies = [
+        lambda case: case.assertEqual(1, 2),
+        lambda case: case.assertTrue(False),
+        _raises_nothing,
+        lambda case: case.assertEqual(1, 1),
+    ]
+    methods = {f"test_{os.urandom(4).hex()}": body for body in bodies}
+    cases = list(map(type(f"Test{os.urandom(4).hex()}", (base,), methods), methods))
+    result = unittest.TestResult()
+    unittest.TestSuite(cases).run(result)
+    failed = [case for case, _ in result.failures]
+    return failed[:3] == cases[:3], len(failed) == 3 and not result.errors
+
+
+def _recording(base: Any, report: Report) -> Any:
     """Return a result class that also tells the report."""
 
     class Result(base):  # type: ignore[misc]
-        def startTest(self, test: unittest.TestCase) -> None:
+        def startTest(self, test: Any) -> None:
             super().startTest(test)
+            report.begin(test.id())
             title = test.shortDescription()
             if title:
                 report.titles[test.id()] = title.encode(errors="replace").decode()
+            method = getattr(test, getattr(test, "_testMethodName", ""), None)
+            if method:
+                home = code.home(type(test).__module__)
+                report.note_test(test.id(), method, home, code.parts_of_case(test))
+            if test.id() in report.orders["halting"]:
+                test.setUp = lambda: test.fail("this test hangs or crashes")
 
-        def addSuccess(self, test: unittest.TestCase) -> None:
+        def addSuccess(self, test: Any) -> None:
             super().addSuccess(test)
             report.record(test.id(), "passed")
+
+        def addSkip(self, test: Any, reason: str) -> None:
+            super().addSkip(test, reason)
+            report.note_skip(test.id(), sys.exc_info()[2])
 
         def stopTestRun(self) -> None:
             super().stopTestRun()
@@ -50,29 +84,45 @@ def recording(base: Any, report: Report) -> Any:
     return Result
 
 
-def main() -> None:
-    report = Report(WATCHED)
+def attach() -> Report:
+    """Have every run of unittest's runner report, but for those that tests start themselves."""
+    report = current()
+    loader: Any = unittest.TestLoader
+    plain_run, plain_match = unittest.TextTestRunner.run, loader._match_path
 
-    class Runner(unittest.TextTestRunner):
-        resultclass = recording(unittest.TextTestResult, report)
+    def run(runner: Any, suite: Any) -> Any:
+        if report.depth:
+            return plain_run(runner, suite)
+        runner.resultclass = _recording(runner.resultclass, report)
+        runner.failfast = runner.failfast and not report.orders["thorough"]
+        with report.running():
+            result = plain_run(runner, suite)
+            report.trip(*try_tripwires())
+            django = getattr(sys.modules.get("django.test.testcases"), "SimpleTestCase", None)
+            if django:
+                report.trip(try_tripwires(django)[0], True)
+        report.send()
+        return result
 
-        def run(self, test: Any) -> Any:
-            self.failfast = False
-            return super().run(test)
+    def match_path(self: Any, name: str, file: str, pattern: str) -> Any:
+        return report.inside(file) not in report.unasked and plain_match(self, name, file, pattern)
 
-    sys.path[0] = os.getcwd()
-    argv = ["python -m unittest", *sys.argv[1:]]
-    try:
-        program = unittest.main(module=None, argv=argv, testRunner=Runner, exit=False)
-    except Exception as error:
-        # A module that is named outright, and raises on import, ends the whole run.
-        report.not_collected("(all)", error)
-        report.send({})
-        raise
-    report.tripwire = "failed" if unittest_can_fail() else "passed"
-    report.send({})
-    sys.exit(not program.result.wasSuccessful())
+    def report_crash() -> None:
+        # A test script that raises as it imports the subject never gets to run its tests.
+        error, script = getattr(sys, "last_value", None), vars(sys.modules["__main__"]).values()
+        uses_unittest = any(each is unittest or each is unittest.main for each in script)
+        if error and uses_unittest and not report.tests:
+            report.open()
+            report.not_collected("(all)", error)
+
+    unittest.TextTestRunner.run = run  # type: ignore[method-assign, assignment]
+    loader._match_path = match_path
+    report.watch(_WATCHED)
+    atexit.register(report_crash)
+    return report
 
 
 if __name__ == "__main__":
-    main()
+    attach().open()
+    sys.path[0] = os.getcwd()
+    unittest.main(module=None, argv=["python -m unittest", *sys.argv[1:]])
