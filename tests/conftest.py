@@ -17,7 +17,7 @@ AS_NOBODY = f"""
 import sys
 if sys.version_info >= (3, 15):
     sys.set_lazy_imports_filter(lambda *_: False)
-import ctypes, encodings.utf_8_sig, importlib, lmdb, os, pathspec, tempfile
+import ctypes, encodings.utf_8_sig, importlib, lmdb, os, tempfile
 from traaviis import cli
 from traaviis.engine.engines import load_engine
 load_engine().available("native")

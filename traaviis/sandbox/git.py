@@ -1,11 +1,14 @@
 """Running git on the host, over trees and history but never a subject's hooks or filters."""
 
+import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Container, Mapping
+import threading
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 
+from traaviis.objects import files
 from traaviis.objects.refusal import MachineFault, UsageFault
 from traaviis.sandbox.disturbance import FULL, disturbed
 
@@ -55,3 +58,28 @@ def git(
             "GIT_FAILED", f"git in {folder}: {said}", "check the repository and revision"
         )
     return done.stdout
+
+
+@contextlib.contextmanager
+def reading_blobs(repository: Path) -> Iterator[Callable[[str], Iterator[bytes]]]:
+    """Lend a way to read blobs by git's names for them, all through one process."""
+
+    def blob(name: str) -> Iterator[bytes]:
+        assert reader.stdin and reader.stdout
+        reader.stdin.write(f"{name}\n".encode())
+        reader.stdin.flush()
+        header = reader.stdout.readline().split()
+        for left in range(int(header[2]) if len(header) == 3 else 0, 0, -files.CHUNK):
+            yield reader.stdout.read(min(left, files.CHUNK))
+        if len(header) != 3 or reader.stdout.read(1) != b"\n":
+            raise UsageFault("GIT_FAILED", f"git cannot give {name}", "fetch the full history")
+
+    command = ["git", "-C", str(repository), "cat-file", "--batch"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=git_environment()) as reader:
+        deadline = threading.Timer(_MAX_SECONDS, reader.kill)
+        deadline.start()
+        try:
+            yield blob
+        finally:
+            deadline.cancel()

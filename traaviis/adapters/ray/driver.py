@@ -31,6 +31,7 @@ MAX_LOSSES = 5
 
 _HEARTBEAT_SECONDS = 0.5
 _CENSUS_SECONDS = 5.0
+_SUPPLY_SECONDS = 1800
 _PARCEL_BYTES = 32 << 20
 
 # Ray must never run one again by itself: an agent may answer differently the second time.
@@ -155,13 +156,14 @@ class Driver:
         there = {"scheduling_strategy": NodeAffinitySchedulingStrategy(target, soft=False)}
         roots = [needs.task_id, *needs.others]
         with turn:
-            missing = ray.get(_lacking.options(**there).remote(roots))
+            missing = ray.get(_lacking.options(**there).remote(roots), timeout=_SUPPLY_SECONDS)
             while missing:
                 totals = itertools.accumulate(map(self._objects.size, missing), initial=0)
                 count = sum(1 for _ in itertools.takewhile(_PARCEL_BYTES.__gt__, totals))
                 write_pack(self._objects, missing[:count], Contents(), parcel := io.BytesIO())
                 self._sent[target] += parcel.tell()
-                missing = ray.get(_receive.options(**there).remote(parcel.getvalue(), roots))
+                receiving = _receive.options(**there).remote(parcel.getvalue(), roots)
+                missing = ray.get(receiving, timeout=_SUPPLY_SECONDS)
 
     def _exclude(self, node_id: str, refusal: Refusal) -> None:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]

@@ -5,7 +5,6 @@ import os
 import re
 import stat
 import struct
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from traaviis.objects.documents import load
 from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Batch
 from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
-from traaviis.sandbox.git import git, git_environment
+from traaviis.sandbox.git import git, reading_blobs
 from traaviis.substrates import shortcuts
 from traaviis.substrates.repository.changes import is_cache
 
@@ -133,19 +132,16 @@ class History:
         """Return the commit's full name. After a refusal the tree is of no commit: start anew."""
         asked = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         commit = git(self._repository, *asked).decode().strip()
-        command = ["git", "-C", str(self._repository), "cat-file", "--batch"]
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=git_environment()
-        ) as reader:
+        with reading_blobs(self._repository) as blob:
             for path, mode, name in self._differences(commit):
                 self.tree.remove(path)
                 if mode in (_ABSENT, _SUBMODULE) or _left_out(path, self._excluded):
                     continue
                 paths.require_safe(path, self._repository)
                 if mode == LINK:
-                    self.tree.add_link(path, os.fsdecode(b"".join(_git_blob(reader, name))))
+                    self.tree.add_link(path, os.fsdecode(b"".join(blob(name))))
                 else:
-                    self.tree.add_file(path, _git_blob(reader, name), int(mode, 8))
+                    self.tree.add_file(path, blob(name), int(mode, 8))
         self._commit = commit
         return commit
 
@@ -168,18 +164,6 @@ class History:
 def git_folders(path: Path) -> Sequence[Path]:
     """Return the `.git` entries that could hold a folder's history."""
     return [above / ".git" for above in (path, *path.parents) if (above / ".git").exists()]
-
-
-def _git_blob(reader: subprocess.Popen[bytes], name: str) -> Iterator[bytes]:
-    assert reader.stdin and reader.stdout
-    reader.stdin.write(f"{name}\n".encode())
-    reader.stdin.flush()
-    header = reader.stdout.readline().split()
-    if len(header) != 3:
-        raise UsageFault("GIT_FAILED", f"git has no object {name}", "fetch the full history")
-    for left in range(int(header[2]), 0, -files.CHUNK):
-        yield reader.stdout.read(min(left, files.CHUNK))
-    reader.stdout.read(1)
 
 
 def _is_tracked_by_git(root: Path) -> bool:
