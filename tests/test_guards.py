@@ -172,3 +172,27 @@ def test_expected_values_are_protected_wherever_they_live(bench, run, files, edi
     bench.pytest_lab(files).edit_lab('"pytest", "-q"', json.dumps(run.split())[1:-1])
     assert bench.packed().episode(f"sed -i 's/5$/-1/' {edited}")["reward"] == 0
     assert bench.episode(FIX)["reward"] == 1
+
+
+@pytest.mark.parametrize("run", [["make"], ["sh", "ci.sh"]])
+def test_a_check_that_a_test_script_calls_is_protected_and_the_program_is_not(bench, run):
+    calls = "python3 calc.py > out && python3 tools/check_output.py\n"
+    bench.write(
+        {
+            "lab/env.toml": f'[[task]]\nname = "add"\nobjective = "Add."\nsubject = "repo"\n[[task.test]]\nrun = {json.dumps(run)}\nbaseline = [1, 2]',
+            "lab/repo/Makefile": f"all:\n\t{calls}",
+            "lab/repo/ci.sh": calls,
+            "lab/repo/calc.py": BROKEN + "print(add(2, 3))\n",
+            "lab/repo/tools/check_output.py": "assert open('out').read() == '5\\n'\n",
+        }
+    )
+    bench.pack()
+    assert bench.episode(": > tools/check_output.py")["reward"] == 0
+    assert bench.episode(FIX)["reward"] == 1
+
+
+def test_ids_are_relative_to_where_the_newest_pytest_was_started(bench):
+    listed = 'fail_to_pass = ["tests/test_add.py::test_add"]'
+    bench.pytest_lab({"repo/tests/pytest.ini": "[pytest]\n"}, test=listed, args=["tests"])
+    bench.edit_lab("pytest==8.3.5", "pytest>=9.2")
+    assert bench.packed().episode(FIX)["reward"] == 1

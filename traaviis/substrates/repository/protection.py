@@ -12,6 +12,7 @@ import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from posixpath import basename, dirname, join, normpath
 from typing import NamedTuple
 
 from traaviis.objects import paths, trees
@@ -34,6 +35,7 @@ _ONLY_EVER_TESTS = frozenset({
     "__tests__", "__snapshots__", "__mocks__", "__fixtures__", "testdata", "test_data", "test-data",
 })  # fmt: skip
 _TESTLIKE = re.compile(r"test|check|spec|verif|grade|run")
+_CHECK = re.compile(r"(\b|_|run)(tests?|check(s|er)?|verify|grader?|compare)(\b|_)")
 
 _EXPECTED = re.compile(r"(?i)(\b|_)(expected|golden|approved)(\b|_)|\.(snap|ambr)\Z")
 _SOURCE = re.compile(r"\.(py[xi]?|[cm]?[jt]sx?|go|rs|rb|java|kt|[ch](pp)?|cc|sh)\Z")
@@ -248,7 +250,25 @@ class Protection:
             if not (command.runner in ("pytest", "unittest") and self._saw_all)
             for word in _scripts(command)
         )
-        return {path for path in named if path and (self.knows(path) or path.endswith("akefile"))}
+        scripts = [path for path in named if path and (self.knows(path) or "akefile" in path)]
+        # With no probed runner below it, a script's verdict comes from the checks that it calls.
+        for script in scripts if self._has_unseen_command or not self._reports else ():
+            scripts += sorted(set(self._checks_named_in(script)).difference(scripts))
+        return set(scripts)
+
+    def _checks_named_in(self, script: str) -> Iterator[str]:
+        holder = self._hidden if script in self._hidden.files else self._tree
+        text = holder.content(self._objects, script) if script in holder.files else b""
+        here = script.rpartition("/")[0]
+        if script.endswith(".py") and b"subprocess" not in text:
+            return  # What it imports is the subject.
+        for word in set(re.findall(r"[\w.-][\w./-]*", text.decode(errors="replace"))):
+            spellings = (word, word.replace(".", "/") + ".py") if _CHECK.search(word) else ()
+            for path in (normpath(join(up, each)) for up in ("", here) for each in spellings):
+                is_module = join(dirname(path), "__init__.py") in self._tree
+                is_code = path in self._tree and _SOURCE.search(path) and not is_module
+                if is_code and _CHECK.search(basename(path)) and not self._is_asked_for(path):
+                    yield path
 
     def _edits_runner_settings(self, objects: Objects, path: str, change: Change | None) -> bool:
         name = path.rpartition("/")[2]

@@ -20,8 +20,7 @@ from _trvs_unittest import try_tripwires
 _WATCHED = (
     "pytest", "_pytest.assertion.rewrite", "_pytest.doctest", "_pytest.main", "_pytest.nodes",
     "_pytest.outcomes", "_pytest.python", "_pytest.python_api", "_pytest.raises", "_pytest.reports",
-    "_pytest.runner", "_pytest.skipping", "_pytest.unittest", "pluggy._callers", "pluggy._hooks",
-    "pluggy._manager", "unittest.case", "_trvs_pytest",
+    "_pytest.runner", "_pytest.skipping", "_pytest.unittest", "unittest.case", "_trvs_pytest",
 )  # fmt: skip
 
 _DECIDING_HOOKS = (
@@ -29,6 +28,9 @@ _DECIDING_HOOKS = (
     "pytest_runtest_call", "pytest_runtest_logreport", "pytest_runtest_makereport",
     "pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtestloop",
 )  # fmt: skip
+
+# Tests may patch `os.path`.
+_relative = os.path.relpath
 
 if TYPE_CHECKING:
     Wrapper = Generator[None, Any, None]
@@ -60,6 +62,7 @@ class _Probe:
     def __init__(self) -> None:
         self.report = current()
         self.config: Any = None
+        self.root = self.start = os.getcwd()
         self.last: Any = None
         self.ran_here: set[str] = set()
         self.is_tripping = False
@@ -76,6 +79,7 @@ class _Probe:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: Any) -> None:
         self.config = config
+        self.root = str(getattr(config, "rootpath", None) or config.rootdir)
         if self.report.orders["thorough"]:
             # Every test needs an outcome, whatever went wrong before it.
             config.option.continue_on_collection_errors = True
@@ -203,7 +207,8 @@ class _Probe:
 
     def _name(self, report: Any) -> str:
         """Return a test's id as pytest prints it: relative to where it was started."""
-        return str(self.config.cwd_relative_nodeid(report.nodeid))
+        file, colons, rest = report.nodeid.partition("::")
+        return _relative(os.path.join(self.root, file), self.start) + colons + rest
 
     def pytest_unconfigure(self) -> None:
         self.report.depth -= 1
@@ -214,7 +219,7 @@ def pytest_addoption(pluginmanager: Any) -> None:
     report = current()
     report.open(optional="PYTEST_XDIST_WORKER" in os.environ)
     report.depth += 1
-    report.watch(name for name in _WATCHED if name in sys.modules)
+    report.watch([*_WATCHED, *(name for name in sys.modules if name.startswith("pluggy."))])
     pluginmanager.register(_Probe(), "trvs")
 
 
