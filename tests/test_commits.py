@@ -45,7 +45,7 @@ def lab_of_commits(bench, count):
         f'[[task]]\nname = "t{number}"\nsubject = {{ git = "../repo", rev = "{commit}" }}\n'
         for number, commit in enumerate(history(bench / "repo", trees))
     )
-    defaults = '[defaults]\nobjective = "x"\ntest = [{ run = ["true"] }]\n'
+    defaults = '[defaults]\nobjective = "x"\ntest = [{ run = ["false"], baseline = [1] }]\n'
     bench.write({"lab/env.toml": defaults + "".join(tasks)})
     return bench / "lab"
 
@@ -87,8 +87,8 @@ def test_moving_between_commits_gives_what_reading_each_gives(
 
 
 def test_packing_reads_a_file_once_however_many_commits_hold_it(bench, store, monkeypatch):
-    read, read_blob = [], freeze._git_blob
-    monkeypatch.setattr(freeze, "_git_blob", lambda *asked: read.append(1) or read_blob(*asked))
+    read, add = [], TreeBuilder.add_file
+    monkeypatch.setattr(TreeBuilder, "add_file", lambda *asked: read.append(1) or add(*asked))
     traaviis.pack(store, lab_of_commits(bench, 5))
     assert len(read) == len(MANY) + 5
 

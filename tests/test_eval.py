@@ -248,7 +248,10 @@ def forge(store, receipt, **changes):
 def test_a_forged_score_with_consistent_ids_is_a_mismatch(bench, store, stranger):
     passed = bench.shell_lab().packed().episode(ANSWER)
     failed = bench.episode("echo maybe > answer.txt")
-    forged = Exporter(store, bench / "out").export(forge(store, passed, outputs=failed["outputs"]))
+    export = Exporter(store, bench / "out").export
+    swapped = export(forge(store, passed, outputs=failed["outputs"]))
+    assert "the trace recorded" in stranger.run("verify-episode", swapped, code=1).out
+    forged = export(forge(store, passed, outputs=failed["outputs"], trace_id=failed["trace_id"]))
     said = stranger.run("verify-episode", forged, code=1).out
     assert "reward: recorded 1.0, here 0.0" in said
     assert "tests.patched[0].exit_code: recorded 0, here 1" in said

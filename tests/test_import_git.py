@@ -186,7 +186,7 @@ def test_each_commit_that_is_left_out_has_its_reason_and_the_project_is_untouche
         "latin": "UTF-8",
         "say-typo": "no-such-tool: not found",
         "": "no message",
-        "say-lucky": "flaky before",
+        "say-lucky": "flips between repeats before",
         "say-wrong": "after the change, the exit code is 1",
         "say-same": "nothing flips",
         "test-more": "only tests and documentation",
@@ -203,11 +203,12 @@ def test_a_flaky_test_is_named(bench, project):
     case = '<testcase name="%s">%s</testcase>'
     script = f"""
         grep -q one answer.txt || failure='<failure/>'
-        printf '<testsuite>{case}{case}</testsuite>' one "$failure" "dice$(od -An -tx8 -N8 /dev/urandom)" "" > out.xml
+        dice=$(for n in $(seq 30); do printf '{case}' dice$n "$(shuf -n 1 -e '' '<failure/>')"; done)
+        printf '<testsuite>{case}%s</testsuite>' one "$failure" "$dice" > out.xml
     """
     project.answer("one", test=script)
     left_out = importing(bench, "--report", "out.xml", *SHELL, code=2).json["left_out"]
-    assert "flaky before the change (dice" in by_title(left_out)["say-one"]
+    assert "repeats before the change (dice" in by_title(left_out)["say-one"]
     assert not (bench / "lab/env.toml").exists()
 
 

@@ -96,7 +96,7 @@ with traaviis.Store("small/store") as store, serving(store, "lab", name="run") a
     on_a_small_disk(bench.shell_lab().packed(), script)
 
 
-def test_a_served_episode_whose_scoring_was_disturbed_is_scored_when_submitted_again(bench):
+def test_a_served_episode_whose_scoring_was_disturbed_is_scored_again(bench):
     class Shaken:
         """The real verifier, on a machine that fails once."""
 
@@ -117,10 +117,8 @@ def test_a_served_episode_whose_scoring_was_disturbed_is_scored_when_submitted_a
         wired = desk.kernel._find(episode._session).wired
         wired["tests"] = Shaken(wired["tests"])
         episode.call("bash", {"command": ANSWER})
-        with pytest.raises(Disturbed):
-            episode.call("submit", {})
         assert episode.call("submit", {}).reward == 1
-        assert [r.retries for r in desk.run.records.values()] == [["[DISK_FULL] no room"]]
+        assert [r.retries for r in desk.run.records.values()] == [["no room"]]
 
 
 def test_notes_past_their_limits_are_named(bench):

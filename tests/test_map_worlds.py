@@ -131,7 +131,7 @@ def test_an_altered_action_or_step_reward_does_not_verify(world):
         evidence = evidence | {"process": evidence["process"] | {"digest": batch.put_json(steps)}}
     bench.run("verify-episode", forge(store, receipt, trace_id=other_film), code=1)
     altered = forge(store, receipt, verification_evidence=evidence)
-    assert "process.steps[0]: recorded" in bench.run("verify-episode", altered, code=1).out
+    assert "process.steps[0][1]: recorded" in bench.run("verify-episode", altered, code=1).out
 
 
 def test_another_rubric_moves_the_episode_and_not_the_film(world):

@@ -119,7 +119,7 @@ def test_init_refuses_an_unknown_template(bench):
             "CLOSURE_VERIFIER",
             "tests",
         ),
-        (replace("baseline = [1]", 'fail_to_pass = ["x"]'), "PLAN_MALFORMED", "report"),
+        (replace('run = ["sh",', 'fail_to_pass = ["x"]\nrun = ["node",'), "PLAN_MALFORMED", "report"),
         (replace("baseline = [1]", 'cwd = "../x"'), "PATH_UNSAFE", "../x"),
         (add_key('requirements = ["-e ."]'), "REQUIREMENT_INVALID", "-e ."),
     ],

@@ -234,10 +234,10 @@ def test_the_references_package_opens_with_its_own_ids_and_evaluates(bench, stra
 @pytest.mark.parametrize(
     "folder", sorted((VECTORS / "v1/episodes").iterdir()), ids=lambda folder: folder.name[:14]
 )
-def test_the_references_episodes_are_whole_and_rescore_but_do_not_replay(bench, folder):
+def test_the_references_episodes_are_whole_close_and_rescore(bench, folder):
     theirs = json.loads((folder / "receipt.json").read_text())
     bench.run("verify-closure", folder)
-    assert "impl.v1" in bench.run("verify-episode", folder, code=2).err
+    assert "impl.v1" in bench.run("verify-episode", folder).out
     [entry] = bench.run("rescore", folder).json["episodes"]
     ours = bench.object(entry["episode_id"])
     assert [ours[key] for key in ("reward", "trace_id", "outputs")] == [

@@ -170,11 +170,11 @@ def test_an_id_that_matches_no_test_is_named_before_any_agent_runs(bench, clone)
     assert bench.object(entry["episode_id"])["trace_id"] is None
 
 
-def test_a_task_whose_tests_never_ran_gets_a_warning(bench, clone):
+def test_a_task_whose_tests_cannot_run_with_its_own_patch_has_no_score(bench, clone):
     row = row_of(clone, test_patch=diff_to(clone, {FILE: f"import not_installed\n{TESTS}"}))
     imported(bench.path, clone, [row], requirements=["pytest==8.3.5"])
-    said = bench.packed().run("grade", "lab", *predict(bench, [("calc-1", row["patch"])])).err
-    assert "1 task (calc-1) ran no test" in said
+    said = bench.packed().run("grade", "lab", *predict(bench, [("calc-1", row["patch"])]), code=1).err
+    assert "[SOLUTION_FAILS]" in said and "not_installed" in said
 
 
 def test_unusable_rows_are_left_out_with_the_reason_and_the_clone_is_only_read(bench, clone):

@@ -31,7 +31,7 @@ def test_the_tests_see_exactly_the_tree_that_the_agent_left(bench, store, monkey
     monkeypatch.setenv("TRVS_WORKSPACE", kind)
     listing = r"find . -path ./.git -prune -o -type l -printf '%p>%l\n' -o -type f -printf '%p %m ' -exec sha256sum {} \; | sort"
     write(bench / "lab/repo", FILES)
-    task = f"name = 't'\nobjective = 'o'\nsubject = 'repo'\ntest = [{{ run = ['sh', '-c', '''{listing}'''] }}]"
+    task = f"name = 't'\nobjective = 'o'\nsubject = 'repo'\ntest = [{{ run = ['sh', '-c', '''{listing}; test -e mark'''], baseline = [1] }}]"
     bench.write({"lab/env.toml": f"[[task]]\n{task}"})
     traaviis.pack(store, bench / "lab")
 
@@ -72,7 +72,7 @@ def test_caches_ignored_files_and_outputs_are_no_part_of_the_change(either_works
         "old.log": "",
     }
     bench = either_workspace.shell_lab(files=rules).packed()
-    made = "x.log keep.log a/b.log a/c.log build/keep.log __pycache__/m.pyc result.json candidate.patch"
+    made = "x.log keep.log a/b.log a/c.log build/keep.log __pycache__/m.pyc candidate.patch"
     receipt = bench.episode(
         f"mkdir build __pycache__; touch {made} answer.txt own; echo own > .gitignore; echo 1 > old.log"
     )

@@ -19,11 +19,6 @@ def failures_of(store: Store, index: Document) -> dict[str, Document]:
     return found
 
 
-def never_ran(detail: Document) -> bool:
-    runs = [*detail.get("baseline", ()), *detail.get("patched", ())]
-    return "patched" in detail and all(run.get("tests") == {} for run in runs)
-
-
 def summary_of(
     index: Document,
     names: list[str],

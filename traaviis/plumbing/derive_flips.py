@@ -32,6 +32,7 @@ def derive_flips(fixture: Fixture, solution: bytes, repeat: int) -> Document | P
     assert fixture.plan
     judge, batch = PlanJudge(fixture, fixture.plan), Batch(fixture.store)
     [command] = fixture.plan.commands
+    _ = fixture.toolchain  # A missing tool is no one commit's fault.
     try:
         baseline = judge.new_baseline()
     except ToolUnavailable as fault:

@@ -12,7 +12,7 @@ from typing import Any
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import TaskSpec, load
-from traaviis.objects.refusal import Disturbed, MachineFault, Refusal, TaskFault, UsageFault
+from traaviis.objects.refusal import MachineFault, Refusal, TaskFault, UsageFault
 from traaviis.plumbing.harness import Harness
 from traaviis.plumbing.open_environment import Environment
 from traaviis.plumbing.runs import Record, Run, Slot
@@ -161,7 +161,6 @@ class Served:
         self._ending: tuple[object, Reply] | None = None
         self._handed_in: tuple[object, Attempt] | None = None
         self._scored: tuple[Record, Reply] | None = None
-        self._faults: list[str] = []
         with contextlib.ExitStack() as stack:
             self._session = desk.kernel.start(task_id)
             stack.callback(desk.kernel.close, self._session)
@@ -246,13 +245,9 @@ class Served:
         try:
             with desk.scoring:
                 episode = desk.kernel.finalize(session, attempt, self._batch)
-        except Disturbed as fault:
-            self._faults.append(str(fault))
-            raise
         finally:
             desk.kernel.close(session)
         record = Record.of(desk.next_slot(self.task_id), episode)
-        record.retries = [*self._faults, *record.retries]
         # Only states: the evidence names hidden tests.
         shown = ("episode_id", "status", "verification")
         data: Document = {key: episode.receipt[key] for key in shown}

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from traaviis.adapters.lab import label
 from traaviis.adapters.swebench_files import Prediction, read_predictions
-from traaviis.adapters.swebench_outcomes import failures_of, never_ran, summary_of
+from traaviis.adapters.swebench_outcomes import failures_of, summary_of
 from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
@@ -88,13 +88,8 @@ def grade(
     exporter = exporter_for(harness, output, environment.origin)
     with Run.begin(store, header, name, resume=resume) as run:
         evaluation = fill(harness, run, slots, predicted, exporter, progress or Progress())
-    evidence = failures_of(store, evaluation.index)
-    if unrun := [task for task, detail in evidence.items() if never_ran(detail)]:
-        warn(
-            f"{_some(unrun, 'task')} ran no test, with the patch or without it. A requirement "
-            "may be missing: `trvs check` shows the log"
-        )
     if summary:
+        evidence = failures_of(store, evaluation.index)
         document = summary_of(evaluation.index, [slot.name for slot in every], diffs, evidence)
         write_output(Path(summary), [pretty(document).decode()])
     return evaluation
