@@ -45,8 +45,6 @@ def unscored_attempt(objects: Objects, record: Record) -> Attempt | None:
 
 
 class Episodes(Work[Slot, Record]):
-    is_seated = True
-
     def __init__(
         self,
         profile: str,
@@ -84,15 +82,14 @@ class Episodes(Work[Slot, Record]):
         kernel = self._kernels.get(task_id, lambda: harness.kernel([task_id], self._profile))
         kernel.retries, source = self._retries, self._source
         try:
-            with harness.seated():
-                session = kernel.start(task_id)
-                if item.label in self._kept:
-                    attempt = self._kept[item.label]
-                elif isinstance(source, AdmittedAgent):
-                    attempt = attempt_session(harness, kernel, session, source, batch)
-                else:
-                    attempt = retried(lambda: source(item, kernel, session, batch), kernel.retries)
-                return Record.of(item, score_session(kernel, session, attempt, batch))
+            session = kernel.start(task_id)
+            if item.label in self._kept:
+                attempt = self._kept[item.label]
+            elif isinstance(source, AdmittedAgent):
+                attempt = attempt_session(harness, kernel, session, source, batch)
+            else:
+                attempt = retried(lambda: source(item, kernel, session, batch), kernel.retries)
+            return Record.of(item, score_session(kernel, session, attempt, batch))
         except (TaskFault, Malformed, Disturbed) as refusal:
             return Record(**item._asdict(), error=f"{refusal}; {refusal.hint}")
         finally:

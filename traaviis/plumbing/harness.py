@@ -27,7 +27,6 @@ from traaviis.substrates.world.substrate import WorldSubstrate
 
 _HEARTBEAT_SECONDS = 0.5
 _STOPPING_SECONDS = 120
-_LOOK_AHEAD = 2
 
 
 class Harness:
@@ -57,8 +56,6 @@ class Harness:
         self.pool = pool or LocalPool()
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.sandbox = Sandbox(confinement or Confinement(), self.jobs)
-        self._seats = threading.Semaphore(self.jobs)
-        self._episode = threading.local()
         self.repositories = RepositorySubstrate(store, self.sandbox, self.jobs)
         self.repositories.fixtures.find_solution = partial(find_solution, store)
         self.worlds = WorldSubstrate(self.sandbox)
@@ -80,21 +77,6 @@ class Harness:
             profile = next((spec.substrate_profile for spec in known), REPOSITORY)
         return Kernel(self.store, self.substrate(profile), self.registry, task_ids)
 
-    @contextlib.contextmanager
-    def seated(self) -> Iterator[None]:
-        """Mark one episode. From its agent's start to the block's end it holds one of `jobs` seats.
-
-        Its sandbox is built before that, so a free seat never waits for one.
-        """
-        with contextlib.ExitStack() as self._episode.seat:
-            yield
-        self._episode.seat = None
-
-    def take_seat(self) -> None:
-        if seat := getattr(self._episode, "seat", None):
-            seat.enter_context(self._seats)
-        self.sandbox.require_uncancelled()
-
     def perform[Item, Result](
         self, work: Work[Item, Result], items: Iterable[Item], listener: Listener[Result]
     ) -> None:
@@ -106,13 +88,10 @@ class Harness:
         items: Iterable[Item],
         on_result: Callable[[Result], None] = lambda result: None,
         on_wait: Callable[[], None] = lambda: None,
-        *,
-        look_ahead: bool = False,
     ) -> list[Result]:
         """Start the items in order, `jobs` at a time, and return their results in that order.
 
         An exception, here or in the work, kills all that is running before it goes on.
-        With `look_ahead`, for work that runs in `seated`, the next items are made ready meanwhile.
         """
         pending, guard, results = enumerate(items), threading.Lock(), {}
         finished: queue.SimpleQueue[tuple[int, Result] | BaseException | None] = queue.SimpleQueue()
@@ -131,9 +110,7 @@ class Harness:
             finally:
                 finished.put(None)
 
-        overlaps = look_ahead and self.jobs > 1 and self.sandbox.bubblewrap is not None
-        count = self.jobs + (_LOOK_AHEAD if overlaps else 0)
-        threads = [threading.Thread(target=serve, daemon=True) for _ in range(count)]
+        threads = [threading.Thread(target=serve, daemon=True) for _ in range(self.jobs)]
         busy = len(threads)
         try:
             for thread in threads:

@@ -21,9 +21,6 @@ class Needs(NamedTuple):
 class Work[Item, Result]:
     """What is done for each item. A cluster pickles it, with its items and its results."""
 
-    # It takes a seat of the harness only once its sandbox stands, so more can be made ready.
-    is_seated = False
-
     def needs(self, objects: Objects, item: Item) -> Needs:
         raise NotImplementedError
 
@@ -79,9 +76,7 @@ class LocalPool:
             listener.keep(result, batch)
             return result
 
-        harness.each(
-            complete, items, listener.finished, listener.waiting, look_ahead=work.is_seated
-        )
+        harness.each(complete, items, listener.finished, listener.waiting)
 
 
 def node_failed(cause: str) -> Refusal:

@@ -31,15 +31,11 @@ def attempt_session(
     substrate = harness.substrate(task.spec.substrate_profile)
     started = threading.Event()
 
-    def start() -> None:
-        harness.take_seat()
-        started.set()
-
     def unless_started(fault: Disturbed) -> None:
         if started.is_set():
             raise fault  # An agent is never run twice.
 
-    run = partial(substrate.run_agent, kernel, session, agent, batch, start)
+    run = partial(substrate.run_agent, kernel, session, agent, batch, started.set)
     return retried(run, kernel.retries, unless_started)
 
 

@@ -81,7 +81,6 @@ def grade(
     def predicted(slot: Slot, kernel: Kernel, session: str, batch: Batch) -> Attempt:
         if not kernel.runnable(session):
             return Attempt(task_id=slot.task_id)
-        harness.take_seat()
         fixture = substrate.fixtures.of(kernel.task(session))
         return _attempt(fixture, diffs.get(slot.name, b""), batch)
 

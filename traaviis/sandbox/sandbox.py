@@ -135,12 +135,11 @@ class Sandbox:
             return DELETED if has_lost_files() else full_disk(launch.writable_folders())
 
         def on_ready() -> None:
-            # The wait for a turn may be long, and an agent is paid for from here on.
-            launch.on_ready()
             if cause := full_disk(launch.writable_folders()):
                 raise disturbed(cause)
             if not all(each.is_present() for each in used):
                 raise disturbed(DELETED)
+            launch.on_ready()  # An agent is paid for from here on.
 
         environment = {**BASE_ENVIRONMENT, **launch.environment}
         with blaming(trouble):
