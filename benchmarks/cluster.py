@@ -10,7 +10,7 @@ from pathlib import Path
 from common import AGENT_SCRIPT, TRVS, row, run, three_files, unpack_django, workbench, write_lab
 
 import traaviis
-from traaviis.porcelain.progress import Progress
+from traaviis.runs.evaluating import Progress
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "tests"))

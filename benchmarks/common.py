@@ -70,7 +70,7 @@ def disk_use(folder: str | Path) -> int:
 
 def django_archive() -> Path:
     """Return the Django 5.2 source distribution, downloading it on first use."""
-    from traaviis.sandbox.index import Index
+    from traaviis.toolchains.pypi.index import Index
 
     DOWNLOADS.mkdir(exist_ok=True)
     archive = DOWNLOADS / "Django-5.2.tar.gz"

@@ -16,7 +16,7 @@ from pathlib import Path
 from common import DOWNLOADS, TRVS, row, run, seconds, workbench
 
 from traaviis.objects import files
-from traaviis.sandbox.index import Index
+from traaviis.toolchains.pypi.index import Index
 
 RELEASES = {
     "0.2.0": "7fac8d39ac543499b191be19e811ff275f2df0d45c4ba5fc24850aa883ac2060",

@@ -21,13 +21,14 @@ from common import AGENT, TEST_SCRIPT, TRVS, row, run, three_files, workbench
 from msgspec import structs, to_builtins
 
 import traaviis
+from traaviis.engine.grid.parts import Run
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects import refs
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.links import as_root, closure
-from traaviis.plumbing.runs import Header, Record, Run, Slot, read_header
-from traaviis.report.summary import summarize
-from traaviis.substrates.repository.runner import patch_document
+from traaviis.runs.records import Header, Record, Slot, read_header
+from traaviis.runs.summary import summarize
+from traaviis.substrates.repository.attempts import patch_document
 
 TASKS, REPEAT, FEW = 5000, 20, 5
 
@@ -84,7 +85,7 @@ def score_twice(harness: traaviis.Harness, names: dict[str, str]) -> dict[str, l
             event = {"command": ["agent"], "exit_code": 0, "stdout_digest": said}
             trace = {"trace_version": "residency.trace.v1", "events": [event]}
             trace_id = batch.put_document("trace", trace)
-            change = patch_document({"answer.txt": Change("0644", said)})
+            change = patch_document({"answer.txt": FileEntry("0644", said)})
             for patch_id in (None, batch.put_document("patch", change)):
                 attempt = Attempt(task_id=task, trace_id=trace_id, outputs={"patch_id": patch_id})
                 session = kernel.start(task)

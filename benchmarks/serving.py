@@ -23,7 +23,7 @@ from large_history import TASKS, write_labs
 from uv import find_uv_bin
 
 PEER = Path(__file__).resolve().with_name("ors_peer.py")
-ORS_CLIENT = PEER.with_name("ors_client.py")
+ORS_CLIENT = PEER.parent.parent / "tests/ors_clients.py"
 CALLS = 1000
 COURIER_TASK = "test-003-hard"
 
@@ -153,8 +153,9 @@ def over_lines(name: str, task: str, steps: list[dict]) -> Laps:
 
 def under_ors_client(client: str, server: Client, steps: list[dict]) -> list[float]:
     argv = (ORS_CLIENT, client, f"http://127.0.0.1:{server.port}", server.prefix[1:])
-    said = run("peer/bin/python", *argv, stdin=json.dumps(steps).encode(), TASK=COURIER_TASK)
-    return json.loads(said.splitlines()[-1])
+    calls = json.dumps([["step", step] for step in steps]).encode()
+    said = run("peer/bin/python", *argv, stdin=calls, TASK=COURIER_TASK)
+    return json.loads(said.splitlines()[-1])["seconds"]
 
 
 def latencies() -> None:

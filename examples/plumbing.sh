@@ -1,10 +1,8 @@
 #!/bin/sh
-# `trvs eval` from plumbing alone. usage: plumbing.sh ENV SPLIT AGENT...
+# `trvs eval` from plumbing alone. usage: plumbing.sh ENV NAME AGENT...
 set -eu
-env=$1 split=$2
+env=$1 name=$2
 shift 2
-for task in $(trvs open-environment "$env" --split "$split"); do
-    episode=$(trvs run-agent "$task" --agent "$@" | trvs score)
-    trvs verify-closure "$episode" >&2
-    echo "$episode"
-done
+for task in $(trvs plan-evaluation "$env"); do
+    trvs run-agent "$task" --agent "$@" | trvs score --no-ref
+done | trvs write-evaluation "$env" --name "$name"

@@ -11,15 +11,15 @@ import click
 import lmdb
 import pytest
 import zstandard
+from adapters.test_harbor import task as harbor_task
+from adapters.test_import_git import Repository, asserting
+from adapters.test_swebench import DOUBLE, as_lines, new_clone, row_of
 from blake3 import blake3
 from support import BROKEN, FIX, FIXED, ROOT, TRVS
-from test_harbor import task as harbor_task
-from test_import_git import Repository, asserting
-from test_swebench import DOUBLE, as_lines, new_clone, row_of
 
 from traaviis.cli import _COMMANDS, trvs
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

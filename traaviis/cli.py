@@ -14,7 +14,7 @@ import click
 
 from traaviis import __version__
 from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
-from traaviis.plumbing.console import say
+from traaviis.terminal.console import say
 
 # Each command's module and summary. The summary is here so that `--help` imports nothing.
 _SECTIONS = {
@@ -40,9 +40,9 @@ _SECTIONS = {
         "archive": ("porcelain.archive", "Put an evaluation or a batch into one file"),
         "verify-eval": ("porcelain.verify_eval", "Replay a whole evaluation and derive its totals"),
         "archive-bundle": ("porcelain.archive_bundle", "Put an environment into one file"),
-        "verify-bundle": ("porcelain.verify_bundle", "Check a package or its archive"),
-        "push": ("porcelain.push", "Publish environments and results to a folder or S3"),
-        "pull": ("porcelain.pull", "Fetch them from a folder, S3 or static HTTP"),
+        "verify-bundle": ("plumbing.verify_bundle", "Check a package or its archive"),
+        "push": ("plumbing.push", "Publish environments and results to a folder or S3"),
+        "pull": ("plumbing.pull", "Fetch them from a folder, S3 or static HTTP"),
     },
     "Worlds": {
         "id": ("porcelain.worlds.identify", "Print a WRL world's id"),
@@ -66,8 +66,23 @@ _SECTIONS = {
         "fsck": ("plumbing.fsck", "Check the store, and name each fault"),
         "gc": ("plumbing.gc", "Drop what no ref reaches, and trim the caches"),
         "open-environment": ("plumbing.open_environment", "Check a package and take it in"),
+        "open-task": ("plumbing.open_task", "Find a task, and print its id"),
+        "write-environment": ("plumbing.write_environment", "Store and name an env.toml's tasks"),
+        "checkout-environment": ("plumbing.checkout_environment", "Write a package out"),
+        "check-task": ("plumbing.check_task", "Try one task as it is and with its solution"),
+        "plan-evaluation": ("plumbing.plan_evaluation", "List the attempts that a split needs"),
+        "write-attempt": ("plumbing.write_attempt", "Turn a diff into an attempt"),
+        "read-attempts": ("plumbing.read_attempts", "Print kept attempts, to be scored again"),
         "run-agent": ("plumbing.run_agent", "Run an agent and print its attempt"),
         "score": ("plumbing.score", "Verify an attempt and print the episode id"),
+        "write-evaluation": ("plumbing.write_evaluation", "Keep episodes as an evaluation"),
+        "write-batch": ("plumbing.write_batch", "Keep candidates' evaluations as a batch"),
+        "replay-episode": ("plumbing.replay_episode", "Run an episode's verifiers again"),
+        "audit-run": ("plumbing.audit_run", "Derive a run's totals again from its receipts"),
+        "diff-results": ("plumbing.diff_results", "Print how two evaluations or episodes differ"),
+        "list-runs": ("plumbing.list_runs", "Print the evaluations and batches as JSON lines"),
+        "describe": ("plumbing.describe", "Print all that is known of a name, as JSON"),
+        "probe-machine": ("plumbing.probe_machine", "Print what this machine can do, as JSON"),
     },
 }
 _COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
@@ -91,7 +106,7 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"traaviis.{_COMMANDS[cmd_name][0]}").command
         if ctx.resilient_parsing:
-            import_module("traaviis.plumbing.completion").offer_names(command)
+            import_module("traaviis.terminal.completion").offer_names(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

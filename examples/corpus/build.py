@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from traaviis.sandbox.index import Index
+from traaviis.toolchains.pypi.index import Index
 
 DOWNLOADS = Path(tempfile.gettempdir(), "traaviis-corpus")
 

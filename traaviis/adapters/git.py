@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from traaviis.objects import trees
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.refusal import UsageFault
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.sandbox.git import git
 
 _COMMITS_AT_A_TIME = 256
@@ -18,6 +18,8 @@ _SUBMODULE = "160000"
 
 @dataclass(frozen=True)
 class Edit:
+    """What a commit did at one path."""
+
     mode: str
     blob: str
 
@@ -57,14 +59,16 @@ def read_history(repository: Path, revisions: str, *, first_parent: bool) -> Ite
         yield from _describe(repository, lines[start : start + _COMMITS_AT_A_TIME])
 
 
-def store_edits(repository: Path, commit: Commit, batch: Batch) -> dict[str, Change | None]:
-    """Put the files that a commit writes into a batch, and return its change."""
+def store_edits(
+    repository: Path, commit: Commit, transaction: Transaction
+) -> dict[str, FileEntry | None]:
+    """Store the files that a commit writes, and return its change."""
 
-    def stored(edit: Edit) -> Change:
-        blob = batch.put(git(repository, "cat-file", "blob", edit.blob))
+    def stored(edit: Edit) -> FileEntry:
+        blob = transaction.put(git(repository, "cat-file", "blob", edit.blob))
         if edit.mode == trees.LINK:
-            return Change("120000", blob)
-        return Change(trees.file_mode(int(edit.mode, 8)), blob)
+            return FileEntry("120000", blob)
+        return FileEntry(trees.file_mode(int(edit.mode, 8)), blob)
 
     return {path: stored(edit) if edit else None for path, edit in commit.edits.items()}
 

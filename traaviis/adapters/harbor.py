@@ -14,11 +14,11 @@ from typing import Any
 from dockerfile_parse import DockerfileParser
 from msgspec import Struct
 
+from traaviis.formats.env_toml import read_toml
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import convert
 from traaviis.objects.refusal import Refusal, TaskFault, UsageFault
-from traaviis.substrates.authoring import read_toml
 
 # Images that hold a system and no task. The host's programs stand in for theirs.
 _PLAIN_IMAGE = re.compile(

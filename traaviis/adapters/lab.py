@@ -16,6 +16,8 @@ _MAX_LINE = 90
 
 @dataclass(frozen=True)
 class Imported:
+    """The tasks that an import wrote, and why it left each other one out."""
+
     folder: Path
     tasks: list[str]
     # What was not imported, by name, each with the reason.

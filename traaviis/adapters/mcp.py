@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from traaviis import __version__
 from traaviis.objects.canonical import Document, pretty
 from traaviis.objects.refusal import Refusal, UsageFault
-from traaviis.plumbing.desk import Desk
+from traaviis.runs.serving import EpisodeServer
 from traaviis.substrates.tools import Parameter, Reply, Tool
 
 _HANDLE = Parameter("The handle that `start` returned.")
@@ -29,50 +29,52 @@ _OWN_TOOLS = {
 _TASKS = "trvs://tasks"
 
 
-def serve_stdio(desk: Desk, pool: Executor) -> None:
+def serve_stdio(episodes: EpisodeServer, pool: Executor) -> None:
     async def serve() -> None:
-        server = _server(desk, pool)
+        server = _server(episodes, pool)
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     asyncio.run(serve())
 
 
-def application(desk: Desk, pool: Executor) -> ASGIApp:
+def application(episodes: EpisodeServer, pool: Executor) -> ASGIApp:
     # Our own guard checks Host and Origin, for every adapter alike.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    return _server(desk, pool).streamable_http_app(
+    return _server(episodes, pool).streamable_http_app(
         stateless_http=True, transport_security=unchecked
     )
 
 
-def _server(desk: Desk, pool: Executor) -> Server[Any]:
+def _server(episodes: EpisodeServer, pool: Executor) -> Server[Any]:
     tools = _OWN_TOOLS | {
         name: tool._replace(parameters={"episode": _HANDLE, **tool.parameters})
-        for name, tool in desk.tools.items()
+        for name, tool in episodes.tools.items()
     }
-    places = {f"{_TASKS}/{urllib.parse.quote(task['name'])}": task for task in desk.tasks.values()}
+    places = {
+        f"{_TASKS}/{urllib.parse.quote(task['name'])}": task for task in episodes.tasks.values()
+    }
     started: dict[tuple[str, str], Reply] = {}
 
     def start(task: str, call_id: str | None) -> Reply:
         if reply := started.get((task, call_id or "")):
             return reply
-        served = desk.open(desk.task_named(task))
+        served = episodes.open(episodes.task_named(task))
         text = f"Episode handle: {served.handle}\n\n{served.briefing.text}"
         reply = Reply(text, {"episode": served.handle, **served.briefing.data})
         if call_id:
             started[task, call_id] = reply
-            if len(started) > desk.max_sessions:
+            if len(started) > episodes.max_sessions:
                 del started[next(iter(started))]
         return reply
 
     def use(name: str, arguments: Document) -> Reply:
         if name not in _OWN_TOOLS:
-            return desk.find(arguments.pop("episode", None)).call(name, arguments)
+            return episodes.find(arguments.pop("episode", None)).call(name, arguments)
         given = _OWN_TOOLS[name].check(arguments)
         if name == "start":
             return start(given["task"], given.get("call_id"))
-        listing = {"tasks": list(desk.tasks.values())}
+        listing = {"tasks": list(episodes.tasks.values())}
         return Reply(pretty(listing).decode(), listing)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -125,17 +127,17 @@ def _server(desk: Desk, pool: Executor) -> Server[Any]:
     ) -> types.GetPromptResult:
         try:
             named = (params.arguments or {}).get("task") if params.name == "solve" else None
-            task = desk.tasks[desk.task_named(named)]
+            task = episodes.tasks[episodes.task_named(named)]
         except Refusal as refusal:
             raise MCPError(types.INVALID_PARAMS, f"use the prompt `solve`: {refusal}") from refusal
-        last = next(name for name, tool in desk.tools.items() if tool.ends_episode)
+        last = next(name for name, tool in episodes.tools.items() if tool.ends_episode)
         how = f"Call `start` with the task {task['name']!r}, and end with `{last}`."
         text = f"{task['objective']}\n\n{how}"
         message = types.PromptMessage(role="user", content=types.TextContent(text=text))
         return types.GetPromptResult(messages=[message])
 
     return Server(
-        desk.environment.name,
+        episodes.environment.name,
         version=__version__,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

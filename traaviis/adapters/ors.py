@@ -20,7 +20,7 @@ from traaviis import __version__
 from traaviis.adapters.web import MAX_BODY_BYTES
 from traaviis.objects.canonical import Document, parse
 from traaviis.objects.refusal import Disturbed, Refusal
-from traaviis.plumbing.desk import Desk, Served
+from traaviis.runs.serving import EpisodeServer, ServedEpisode
 
 type Handler = Callable[[Request], Awaitable[Any]]
 
@@ -33,9 +33,9 @@ _REASONS = {"TOOL_UNKNOWN": "not_found", "EPISODE_FINISHED": "episode_finished"}
 _STATUSES = {"SESSION_UNKNOWN": 410, "SESSIONS_EXHAUSTED": 503, "JSON_MALFORMED": 422}
 
 
-def application(desk: Desk, pool: Executor) -> Starlette:
-    server = _Server(desk, pool)
-    name = desk.environment.name
+def application(episodes: EpisodeServer, pool: Executor) -> Starlette:
+    server = _Server(episodes, pool)
+    name = episodes.environment.name
 
     def fixed(value: object) -> Handler:
         async def answer(request: Request) -> object:
@@ -45,9 +45,9 @@ def application(desk: Desk, pool: Executor) -> Starlette:
 
     tools = [
         {"name": key, "description": tool.description, "input_schema": tool.schema()}
-        for key, tool in desk.tools.items()
+        for key, tool in episodes.tools.items()
     ]
-    splits = [{"name": key, "type": _SPLIT_TYPES.get(key, "test")} for key in desk.splits]
+    splits = [{"name": key, "type": _SPLIT_TYPES.get(key, "test")} for key in episodes.splits]
     named: dict[str, tuple[str, Handler]] = {
         "call": ("POST", server.call),
         "prompt": ("GET", server.prompt),
@@ -93,11 +93,11 @@ def application(desk: Desk, pool: Executor) -> Starlette:
 
 
 class _Server:
-    def __init__(self, desk: Desk, pool: Executor) -> None:
-        self._desk = desk
+    def __init__(self, episodes: EpisodeServer, pool: Executor) -> None:
+        self._episodes = episodes
         self._pool = pool
         self._secret = os.urandom(32)
-        self._opening: dict[str, asyncio.Future[Served]] = {}
+        self._opening: dict[str, asyncio.Future[ServedEpisode]] = {}
 
     async def create_session(self, request: Request) -> Response:
         # Clients ask for one around every listing, so it is signed and not remembered.
@@ -108,18 +108,18 @@ class _Server:
         sid, body = _sid(request), await _body(request)
         if not hmac.compare_digest(sid[32:].encode(), self._signature(sid[:32]).encode()):
             raise HTTPException(404, "this server did not make that session id")
-        if body.get("env_name") not in (None, self._desk.environment.name):
+        if body.get("env_name") not in (None, self._episodes.environment.name):
             raise HTTPException(404, "no such environment")
         # Of a task that a client sends, only its name is believed.
         spec = body.get("task_spec") or self._at(body)
-        task_id = self._desk.task_named(
+        task_id = self._episodes.task_named(
             isinstance(spec, dict) and spec.get("task_id", spec.get("name"))
         )
         try:
-            served = self._desk.find(sid)
+            served = self._episodes.find(sid)
         except Refusal:
             if sid not in self._opening:
-                opening = asyncio.wrap_future(self._pool.submit(self._desk.open, task_id, sid))
+                opening = asyncio.wrap_future(self._pool.submit(self._episodes.open, task_id, sid))
                 opening.add_done_callback(lambda _: self._opening.pop(sid))
                 self._opening[sid] = opening
             served = await asyncio.shield(self._opening[sid])
@@ -129,21 +129,21 @@ class _Server:
 
     async def ping(self, request: Request) -> Document:
         if _sid(request) not in self._opening:
-            self._desk.find(_sid(request))
+            self._episodes.find(_sid(request))
         return {"status": "ok"}
 
     async def delete(self, request: Request) -> Document:
-        closing = asyncio.wrap_future(self._pool.submit(self._desk.close, _sid(request)))
+        closing = asyncio.wrap_future(self._pool.submit(self._episodes.close, _sid(request)))
         # A call that is still running holds the episode, and the client need not wait for it.
         await asyncio.wait([closing], timeout=1)
         return {"sid": _sid(request)}
 
     async def prompt(self, request: Request) -> list[Document]:
-        return [_block(self._desk.find(_sid(request)).briefing.text)]
+        return [_block(self._episodes.find(_sid(request)).briefing.text)]
 
     async def listing(self, request: Request) -> Document:
         body, wanted = await _body(request), request.scope["path"].rpartition("/")[2]
-        named = {"env_name": self._desk.environment.name}
+        named = {"env_name": self._episodes.environment.name}
         if wanted == "task":
             return {"task": self._at(body), **named}
         tasks, ends = self._split(body), (body.get("start"), body.get("stop"))
@@ -151,10 +151,10 @@ class _Server:
             return {"num_tasks": len(tasks)}
         if not all(end is None or isinstance(end, int) for end in ends):
             raise HTTPException(422, "`start` and `stop` must be integers")
-        return {"tasks": [self._desk.tasks[task] for task in tasks[slice(*ends)]], **named}
+        return {"tasks": [self._episodes.tasks[task] for task in tasks[slice(*ends)]], **named}
 
     async def call(self, request: Request) -> Response:
-        served, body = self._desk.find(_sid(request)), await _body(request)
+        served, body = self._episodes.find(_sid(request)), await _body(request)
         calls, name, arguments = served.memory, body.get("name"), body.get("input")
         if earlier := body.get("task_id"):
             # A stream was cut, and this asks for the same call's result again.
@@ -184,15 +184,15 @@ class _Server:
 
     def _split(self, body: Document) -> list[str]:
         split = body.get("split")
-        if not isinstance(split, str) or split not in self._desk.splits:
-            raise HTTPException(400, f"`split` must be one of {', '.join(self._desk.splits)}")
-        return self._desk.splits[split]
+        if not isinstance(split, str) or split not in self._episodes.splits:
+            raise HTTPException(400, f"`split` must be one of {', '.join(self._episodes.splits)}")
+        return self._episodes.splits[split]
 
     def _at(self, body: Document) -> Document:
         tasks, index = self._split(body), body.get("index")
         if not isinstance(index, int) or not -len(tasks) <= index < len(tasks):
             raise HTTPException(400, f"`index` must be below {len(tasks)}")
-        return self._desk.tasks[tasks[index]]
+        return self._episodes.tasks[tasks[index]]
 
 
 class _Events(Response):
@@ -224,7 +224,7 @@ class _Events(Response):
         await emit(f"{events}event: end\ndata: {last}\n\n", more=False)
 
 
-def _result(served: Served, name: object, arguments: object) -> str:
+def _result(served: ServedEpisode, name: object, arguments: object) -> str:
     answer: Document
     try:
         reply = served.call(name, {} if arguments is None else arguments)

@@ -3,17 +3,19 @@
 import os
 import re
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from traaviis.adapters.swebench_files import Row, as_bytes
-from traaviis.objects import paths, trees
+from traaviis.adapters.lab import Imported, label, write_lab
+from traaviis.adapters.swebench_files import Row, as_bytes, read_rows
+from traaviis.formats.answers import note_origins
+from traaviis.objects import files, paths, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.sandbox.git import git
-from traaviis.substrates.repository.plan import SCRIPTS, Command, read_plan
-from traaviis.substrates.repository.protection import RUNNER_SOURCES
+from traaviis.substrates.repository.plan import Command, read_plan
+from traaviis.substrates.repository.runners.own_scripts import Django, SymPy
 
 # SWE-bench's own default.
 TEST_TIMEOUT = 1800
@@ -61,7 +63,7 @@ def write_task(
     if fixed:
         (folder / "solutions").mkdir(exist_ok=True)
         (folder / "solutions" / f"{name}.diff").write_bytes(_whole(row.patch or ""))
-    root = None if "PYTHONPATH" in given else _import_root(runner, tree)
+    root = None if "PYTHONPATH" in given else _import_root(runner.name, tree)
     test = {"fail_to_pass": fail_to_pass, "pass_to_pass": pass_to_pass}
     return {
         "name": name,
@@ -70,8 +72,7 @@ def write_task(
         "hidden": f"hidden/{name}" if hidden else None,
         "solution": f"solutions/{name}.diff" if fixed else None,
         # Where the bug is in the project's own test runner, a fix must be able to reach it.
-        "protected": [f"!{path}" for path in RUNNER_SOURCES.get(runner, ()) if path in fixed]
-        or None,
+        "protected": [f"!{path}" for path in runner.sources if path in fixed] or None,
         "environment": {"PYTHONPATH": root} if root else None,
         "test": [{"run": argv, "timeout": TEST_TIMEOUT, **test}],
     }
@@ -81,7 +82,7 @@ def require_outcomes(run: Sequence[str]) -> None:
     """Refuse a test command that cannot say how each test ended."""
     if argv := _through_python(run):
         command = {"tool": argv[0], "args": argv[1:]}
-        if not read_plan({"commands": [command]}, "the test command").commands[0].is_probed:
+        if not read_plan({"commands": [command]}, "the test command").commands[0].runner.is_probed:
             raise UsageFault(
                 "PLAN_MALFORMED",
                 f"rows list single tests, and {argv[0]} gives no outcome for each",
@@ -134,7 +135,7 @@ def _applied(repository: Path, commit: str, diff: str, key: str) -> dict[str, _E
 
 
 def _through_python(run: Sequence[str]) -> list[str]:
-    is_script = run and run[0].removeprefix("./") in SCRIPTS
+    is_script = run and run[0].removeprefix("./") in (Django.script, SymPy.script)
     return ["python", *run] if is_script else list(run)
 
 
@@ -178,3 +179,55 @@ def _import_root(runner: str, tree: Collection[str]) -> str | None:
         found[1] for path in tree if (found := re.fullmatch(r"(src|lib)/(\w+/)?\w+\.py", path))
     )
     return max((root for root in roots if f"{root}/__init__.py" not in tree), default=None)
+
+
+def import_swebench(
+    file: str | Path,
+    repositories: Mapping[str, str | Path],
+    into: str | Path,
+    *,
+    test_command: Sequence[str] = (),
+    requirements: Sequence[str] = (),
+    setup: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
+    on_task: Callable[[str], None] = lambda name: None,
+) -> Imported:
+    """Write a task for each row whose `repo` is among `repositories`. Nothing of theirs is run."""
+    into, variables = Path(into), dict(environment or {})
+    files.require_vacant(into)
+    require_outcomes(test_command)
+    rows = read_rows(Path(file))
+    clones = {
+        name.lower(): Path(path).expanduser().resolve() for name, path in repositories.items()
+    }
+    if unused := clones.keys() - {row.repo.lower() for row in rows}:
+        known = ", ".join(sorted({row.repo for row in rows})[:20])
+        cause = f"no row of {file} is of {min(unused)!r}; its rows are of {known}"
+        raise UsageFault("REPO_UNKNOWN", cause, "write --repo OWNER/NAME=PATH with one of those")
+    for clone in clones.values():
+        git(clone, "rev-parse", "--git-dir")
+
+    tasks: dict[str, Document] = {}
+    left_out = {}
+    with files.new_folder(into) as folder:
+        for row in rows:
+            name = label(row.instance_id)
+            try:
+                if row.repo.lower() not in clones:
+                    raise Unusable(f"no clone was given: add --repo {row.repo}=PATH")
+                if name in tasks:
+                    raise Unusable(f"an earlier row has taken the name {name}")
+                clone = clones[row.repo.lower()]
+                tasks[name] = write_task(row, name, clone, folder, test_command, variables)
+                on_task(name)
+            except Unusable as reason:
+                left_out[row.instance_id] = str(reason)
+        defaults = {
+            "requirements": list(requirements),
+            "setup": list(setup),
+            "environment": variables,
+        }
+        if tasks:
+            write_lab(folder, into.resolve().name, defaults, list(tasks.values()))
+            note_origins(folder, into, [Path(file), *clones.values()])
+    return Imported(into, list(tasks), left_out)

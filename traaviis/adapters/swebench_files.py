@@ -19,6 +19,8 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 class Row(Struct):
+    """One SWE-bench instance."""
+
     instance_id: _InstanceId
     repo: str
     base_commit: Argument
@@ -31,6 +33,8 @@ class Row(Struct):
 
 
 class Prediction(Struct):
+    """A model's diff for one instance."""
+
     instance_id: _InstanceId
     model_patch: str | None
     model_name_or_path: str | None = None
@@ -63,11 +67,6 @@ def read_rows(file: Path) -> list[Row]:
 def read_predictions(file: Path) -> list[Prediction]:
     code = "PREDICTIONS_MALFORMED"
     return [convert(record, Prediction, where, code) for where, record in _records(file, code)]
-
-
-def prediction_line(instance_id: str, model: str, diff: bytes) -> str:
-    fields = {"instance_id": instance_id, "model_name_or_path": model}
-    return json.dumps({**fields, "model_patch": diff.decode(errors="surrogateescape")}) + "\n"
 
 
 def summary(outcomes: Mapping[str, str], faults: Mapping[str, str]) -> Document:

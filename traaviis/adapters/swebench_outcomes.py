@@ -19,11 +19,8 @@ def failures_of(store: Store, index: Document) -> dict[str, Document]:
     return found
 
 
-def summary_of(
-    index: Document,
-    names: list[str],
-    diffs: Mapping[str, bytes],
-    evidence: Mapping[str, Document],
+def swebench_summary(
+    index: Document, names: list[str], diffs: Mapping[str, bytes], evidence: Mapping[str, Document]
 ) -> Document:
     outcomes, faults = dict.fromkeys(names, "incomplete"), {}
     for entry in index["episodes"]:

@@ -19,6 +19,8 @@ MAX_BODY_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Address:
+    """Where a server listens, and the key and host names that it accepts."""
+
     host: str = "127.0.0.1"
     port: int = 8080
     api_key: str | None = None
@@ -44,6 +46,8 @@ class Address:
 
 
 class Guard:
+    """Refuses requests with a wrong key, host or origin."""
+
     def __init__(self, app: ASGIApp, address: Address) -> None:
         self._app = app
         self._key = (address.api_key or "").encode()

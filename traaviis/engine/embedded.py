@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from traaviis.engine import VERSION
-from traaviis.engine.engines import Check, run_key
+from traaviis.engine.protocol import Check, run_key
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import UsageFault

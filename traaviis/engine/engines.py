@@ -1,54 +1,9 @@
-"""What an engine offers, and which one is in use: the embedded one, or the user's own Forge."""
+"""Which engine is in use: the embedded one, or the user's own Forge."""
 
-import json
 import os
-from typing import Literal, NamedTuple, Protocol
 
-from traaviis.objects.canonical import Document
+from traaviis.engine.protocol import Engine
 from traaviis.objects.once import Once
-
-
-class Check(NamedTuple):
-    """What one verifier made of a run: a film hash for each epoch, or why it has none."""
-
-    state: Literal["ran", "not_applicable", "unavailable"]
-    films: list[str] | None
-    reason: str | None
-
-
-class Engine(Protocol):
-    """Safe to share among threads. Results are remembered and shared, so do not change them.
-
-    A bad source or scenario is refused with a `WRL_*` code or `FORGE_INTERNAL`, and trouble with
-    the engine itself with `ENGINE_UNAVAILABLE`. A scenario of None is the default one.
-    """
-
-    version: str
-
-    def info(self) -> Document:
-        """Describe the engine, and say which verifiers it has."""
-
-    def available(self, name: str) -> bool:
-        """Say, without folding anything, whether a verifier can run here."""
-
-    def lower(self, source: str) -> Document:
-        """Return a world's id, graph and sugar-free source."""
-
-    def identify(self, source: str) -> str:
-        """Return a world's `sem-` id."""
-
-    def run(self, source: str, scenario: Document | None) -> Document:
-        """Fold a world, and return a row for each epoch."""
-
-    def scenario_id(self, source: str, scenario: Document | None) -> str:
-        """Return the `scen-` id of a scenario that fits this world."""
-
-    def film_texts(self, source: str, scenario: Document | None) -> list[str]:
-        """Return the text that each epoch's film hash is taken of."""
-
-    def check(self, name: str, source: str, scenario: Document | None) -> Check:
-        """Have one verifier fold a world."""
-
 
 _engines: Once[Engine] = Once()
 
@@ -57,11 +12,6 @@ def load_engine() -> Engine:
     """Return the Forge that `TRVS_FORGE_DIR` names, or else the embedded engine."""
     folder = os.environ.get("TRVS_FORGE_DIR", "")
     return _engines.get(folder, lambda: _load(folder))
-
-
-def run_key(source: str, scenario: Document | None) -> tuple[str, str]:
-    """Return what an engine remembers a fold by."""
-    return source, json.dumps(scenario, sort_keys=True)
 
 
 def _load(folder: str) -> Engine:

@@ -5,9 +5,9 @@ import threading
 from collections import OrderedDict
 from pathlib import Path
 
-from traaviis.engine.engines import Check, run_key
 from traaviis.engine.forge_process import ForgeProcess, unavailable
 from traaviis.engine.lines import require_content
+from traaviis.engine.protocol import Check, run_key
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
 

@@ -19,7 +19,6 @@ def lower_any(source: str) -> World | GridWorld:
     named = [line.text.split()[1] for line in statements(source) if line.text[:8] == "profile "]
     if not named or named[-1] not in MAP_PROFILES:
         return lower(source)
-    from traaviis.engine.grid.profile import load_profile
-    from traaviis.engine.grid.world import GridWorld
+    from traaviis.engine.grid.world import GridWorld, load_profile
 
     return GridWorld(load_profile(MAP_PROFILES[named[-1]]), desugar(statements(source))[0])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 
 from traaviis.engine.fold import Fold
 from traaviis.engine.scenario import check_scenario
@@ -25,7 +24,7 @@ class Unavailable(Exception):
 def availability(name: str) -> str | None:
     """Return the reason that a verifier cannot load, or None. Nothing heavy is imported."""
     _require_known(name)
-    return _NO_WASMTIME if name == "native" and not _wasmtime_library() else None
+    return _NO_WASMTIME if name == "native" and not find_spec("wasmtime") else None
 
 
 def films(name: str, world: World, scenario: Document) -> Iterator[str]:
@@ -43,16 +42,11 @@ def films(name: str, world: World, scenario: Document) -> Iterator[str]:
 
 
 def _native(world: World, faults: list[str], batches: list[list[Document]]) -> Iterator[str]:
-    from traaviis.engine.native import Machine
-    from traaviis.engine.wasm import WasmError
-
-    library = _wasmtime_library()
-    if not library:
-        raise Unavailable(_NO_WASMTIME)
     try:
-        return Machine(library, world.plan, set(faults)).films(batches)
-    except WasmError as cause:
-        raise Unavailable(str(cause)) from cause
+        from traaviis.engine.native import Machine
+    except (ImportError, OSError) as cause:
+        raise Unavailable(f"{_NO_WASMTIME} ({cause})") from cause
+    return Machine(world.plan, set(faults)).films(batches)
 
 
 def _oracle(world: World, faults: list[str], batches: list[list[Document]]) -> Iterator[str]:
@@ -61,14 +55,6 @@ def _oracle(world: World, faults: list[str], batches: list[list[Document]]) -> I
     if reason := outside_domain(world.graph):
         raise NotApplicable(reason)
     return Oracle(world.graph, world.document.get("async_routes", []), faults).films(batches)
-
-
-def _wasmtime_library() -> str | None:
-    """Find the shared library inside the `wasmtime` package, without importing the package."""
-    package = find_spec("wasmtime")
-    if not package or not package.origin:
-        return None
-    return min(map(str, Path(package.origin).parent.glob("*/_*wasmtime.*")), default=None)
 
 
 def _require_known(name: str) -> None:

@@ -18,7 +18,7 @@ from traaviis.objects.documents import (
     load,
 )
 from traaviis.objects.refusal import ObjectMissing
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Objects, Transaction
 
 # Execution facts: how the machine changed under the agent, and why no score could be given.
 AGENT_DISTURBED, UNSCORED = "agent_disturbed", "unscored"
@@ -30,6 +30,8 @@ def disturbance(cause: str | None) -> Document:
 
 @dataclass(frozen=True)
 class Task:
+    """A task's document with its reward."""
+
     id: str
     spec: TaskSpec
     reward: Reward
@@ -76,6 +78,8 @@ class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Verdict:
+    """What one verifier made of an attempt."""
+
     state: State
     detail: Document = field(default_factory=dict)
     logs: Mapping[str, bytes] = field(default_factory=dict)
@@ -96,12 +100,14 @@ class Submission(Protocol):
 
 
 class Verifier(Protocol):
+    """Judges one signal of a reward."""
+
     @property
     def version(self) -> str: ...
 
     def applies(self, task: Task) -> bool: ...
 
-    def check_fixture(self, task: Task) -> Verdict | None:
+    def check_task(self, task: Task) -> Verdict | None:
         """Before an agent is paid for: return an `error` if the task itself is broken."""
 
     def verify(self, task: Task, submission: Any) -> Verdict: ...
@@ -116,11 +122,13 @@ class Interaction(Protocol):
 
     def reset(self) -> Document: ...
 
-    def attempt(self, batch: Batch) -> Attempt:
+    def attempt(self, transaction: Transaction) -> Attempt:
         """Seal what has been done since the last reset."""
 
 
 class Substrate(Protocol):
+    """One kind of subject: a repository or a world."""
+
     profile: str
     replayability: str
     output_names: tuple[str, ...]
@@ -129,7 +137,7 @@ class Substrate(Protocol):
     def interact(self, task: Task) -> Interaction | None:
         """Begin an interaction, or return None if the substrate has none."""
 
-    def open(self, task: Task, attempt: Attempt, batch: Batch) -> Submission: ...
+    def open(self, task: Task, attempt: Attempt, transaction: Transaction) -> Submission: ...
 
     def as_recorded(self, task: Task, facts: Document) -> Task:
         """Return the task as it must be run to replay an episode with these execution facts."""

@@ -6,20 +6,13 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from traaviis.kernel.protocol import (
-    UNSCORED,
-    Attempt,
-    Notes,
-    Substrate,
-    Task,
-    Verdict,
-    Verifier,
-)
+from traaviis.kernel.protocol import UNSCORED, Attempt, Notes, Substrate, Task, Verdict, Verifier
 from traaviis.kernel.registry import WORLD_SIGNALS
 from traaviis.kernel.reward import score
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.store import Batch
+from traaviis.objects.documents import Receipt, load
+from traaviis.objects.store import Objects, Transaction
 
 _EVIDENCE = "traaviis.verifier-evidence.v1"
 _UNWIRED = Verdict("not_applicable")
@@ -51,21 +44,34 @@ class Episode:
         )
 
 
+def read_episode(objects: Objects, episode_id: str, notes: Notes) -> Episode:
+    verdicts = {
+        name: Verdict(evidence["state"], evidence["detail"])
+        for name, each in load(objects, episode_id, Receipt).verification_evidence.items()
+        if (evidence := objects.document(each.digest))
+    }
+    return Episode(objects.document_with_id(episode_id), verdicts, notes)
+
+
 def obstacles(task: Task, wired: Mapping[str, Verifier]) -> dict[str, Verdict]:
     """Return the verdicts that keep an agent from being started; none if it may be."""
     required = task.spec.verifier_plan.required
     if unwired := {name: _UNWIRED for name in sorted(required) if name not in wired}:
         return unwired
-    checks = {name: verifier.check_fixture(task) for name, verifier in wired.items()}
+    checks = {name: verifier.check_task(task) for name, verifier in wired.items()}
     return {name: verdict for name, verdict in checks.items() if verdict}
 
 
 def judge(
-    substrate: Substrate, task: Task, wired: Mapping[str, Verifier], attempt: Attempt, batch: Batch
+    substrate: Substrate,
+    task: Task,
+    wired: Mapping[str, Verifier],
+    attempt: Attempt,
+    transaction: Transaction,
 ) -> Episode:
-    """Verify an attempt, and put its evidence and receipt in the batch."""
+    """Verify an attempt, and put its evidence and receipt in the transaction."""
     began = time.monotonic()
-    submission = substrate.open(task, attempt, batch)
+    submission = substrate.open(task, attempt, transaction)
     verdicts = {
         name: wired[name].verify(task, submission) if name in wired else _UNWIRED
         for name in task.signals
@@ -73,7 +79,9 @@ def judge(
     run = _run_of(substrate, attempt, submission.derived_facts)
     seconds = {**attempt.notes.seconds, "verify": round(time.monotonic() - began, 3)}
     notes = structs.replace(attempt.notes, files=dict(attempt.notes.files), seconds=seconds)
-    return _seal(substrate, task, wired, verdicts, run, bool(submission.violations), notes, batch)
+    return _seal(
+        substrate, task, wired, verdicts, run, bool(submission.violations), notes, transaction
+    )
 
 
 def judge_unscored(
@@ -82,12 +90,12 @@ def judge_unscored(
     wired: Mapping[str, Verifier],
     attempt: Attempt,
     cause: str,
-    batch: Batch,
+    transaction: Transaction,
 ) -> Episode:
     """Keep an attempt that no fault of its own has left without a score, to be scored later."""
     verdicts = {name: Verdict("error", {"reason": cause}) for name in task.signals if name in wired}
     run = _run_of(substrate, attempt, {UNSCORED: cause})
-    return _seal(substrate, task, wired, verdicts, run, False, attempt.notes, batch)
+    return _seal(substrate, task, wired, verdicts, run, False, attempt.notes, transaction)
 
 
 def judge_unstarted(
@@ -95,12 +103,12 @@ def judge_unstarted(
     task: Task,
     wired: Mapping[str, Verifier],
     blocking: Mapping[str, Verdict],
-    batch: Batch,
+    transaction: Transaction,
 ) -> Episode:
     """Seal the receipt of a task for which no agent was started."""
     outputs = dict.fromkeys(substrate.output_names)
     receipt = {"trace_id": None, "outputs": outputs, "execution_facts": None}
-    return _seal(substrate, task, wired, blocking, receipt, False, Notes(), batch)
+    return _seal(substrate, task, wired, blocking, receipt, False, Notes(), transaction)
 
 
 def _run_of(substrate: Substrate, attempt: Attempt, derived: Document) -> Document:
@@ -121,7 +129,7 @@ def _seal(
     run: Document,
     trespassed: bool,
     notes: Notes,
-    batch: Batch,
+    transaction: Transaction,
 ) -> Episode:
     states = dict.fromkeys([*task.signals, *WORLD_SIGNALS], "not_applicable")
     states |= {name: verdict.state for name, verdict in verdicts.items()}
@@ -139,13 +147,15 @@ def _seal(
             "state": verdict.state,
             "detail": verdict.detail,
         }
-        evidence[name] = {"format": _EVIDENCE, "digest": batch.put_json(document)}
+        evidence[name] = {"format": _EVIDENCE, "digest": transaction.put_json(document)}
         signal = task.reward.signals.get(name)
         versions[name] = {
             "contract": signal.verifier if signal else None,
             "implementation": wired[name].version if name in wired else None,
         }
-        notes.files.update({label: batch.put(log) for label, log in verdict.logs.items() if log})
+        notes.files.update(
+            {label: transaction.put(log) for label, log in verdict.logs.items() if log}
+        )
     receipt = {
         "episode_version": "traaviis.episode.v1",
         "substrate_profile": substrate.profile,
@@ -161,4 +171,6 @@ def _seal(
         "replayability": substrate.replayability,
         **run,
     }
-    return Episode(ids.with_id(batch.put_document("episode", receipt), receipt), verdicts, notes)
+    return Episode(
+        ids.with_id(transaction.put_document("episode", receipt), receipt), verdicts, notes
+    )

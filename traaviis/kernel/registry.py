@@ -16,6 +16,8 @@ class VerifierMissing(UserWarning):
 
 
 class Registry:
+    """The verifiers at hand, by the signal that each judges."""
+
     def __init__(self, verifiers: Mapping[str, Verifier], *, injected: bool = False) -> None:
         self._verifiers = dict(verifiers)
         self._injected = injected

@@ -12,7 +12,7 @@ from traaviis.kernel.registry import Registry
 from traaviis.kernel.retries import DEFAULT_RETRIES, retried
 from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import Receipt, load
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 
 _MAX_DIFFERENCES = 40
 _NUMBERED = re.compile(r"(.*\.v)(\d{1,9})")
@@ -22,6 +22,8 @@ _OUTCOMES = (".tests", ".unmet")
 
 @dataclass(frozen=True)
 class Replay:
+    """Whether a receipt could be made again."""
+
     episode_id: str | None
     outcome: Literal["closed", "mismatch", "unavailable"]
     reward: float | None = None
@@ -31,11 +33,13 @@ class Replay:
     replayed: list[str] = field(default_factory=list)
 
 
-def replay(substrate: Substrate, registry: Registry, batch: Batch, episode_id: str) -> Replay:
-    """Replay an episode whose closure is present. The batch is scratch space."""
-    receipt = load(batch, episode_id, Receipt)
+def replay(
+    substrate: Substrate, registry: Registry, transaction: Transaction, episode_id: str
+) -> Replay:
+    """Replay an episode whose closure is present. The transaction is scratch space."""
+    receipt = load(transaction, episode_id, Receipt)
     facts = receipt.execution_facts or {}
-    task = substrate.as_recorded(Task.load(batch, receipt.task_id), facts)
+    task = substrate.as_recorded(Task.load(transaction, receipt.task_id), facts)
     wired = registry.wire(task)
     earlier: dict[str, str] = {}
     for name, recorded in sorted(receipt.verifier_versions.items()):
@@ -56,10 +60,12 @@ def replay(substrate: Substrate, registry: Registry, batch: Batch, episode_id: s
                 outputs=receipt.outputs,
                 execution_facts=facts,
             )
-            return receipts.judge(substrate, task, wired, attempt, batch)
+            return receipts.judge(substrate, task, wired, attempt, transaction)
         blocking = receipts.obstacles(task, wired)
         return (
-            receipts.judge_unstarted(substrate, task, wired, blocking, batch) if blocking else None
+            receipts.judge_unstarted(substrate, task, wired, blocking, transaction)
+            if blocking
+            else None
         )
 
     versions = list(earlier.values())
@@ -71,7 +77,7 @@ def replay(substrate: Substrate, registry: Registry, batch: Batch, episode_id: s
     if rebuilt.id == episode_id:
         return Replay(episode_id, "closed", receipt.reward, replayed=replayed)
 
-    reasons, details = _compare(substrate, batch, episode_id, rebuilt, earlier)
+    reasons, details = _compare(substrate, transaction, episode_id, rebuilt, earlier)
     if not reasons:
         why = versions or ["some tests have other ids in each run"]
         return Replay(episode_id, "closed", receipt.reward, why, replayed)
@@ -89,15 +95,19 @@ def _is_earlier(version: str, ours: str | None) -> bool:
 
 
 def _compare(
-    substrate: Substrate, batch: Batch, episode_id: str, rebuilt: Episode, earlier: Container[str]
+    substrate: Substrate,
+    transaction: Transaction,
+    episode_id: str,
+    rebuilt: Episode,
+    earlier: Container[str],
 ) -> tuple[list[str], list[str]]:
     """Return the differences that count, and those that an earlier verifier's evidence excuses."""
-    recorded, here = (batch.document(oid) for oid in (episode_id, rebuilt.id))
+    recorded, here = (transaction.document(oid) for oid in (episode_id, rebuilt.id))
     reasons: list[str] = []
     details: list[str] = []
     for name in sorted(recorded["verification_evidence"].keys() & here["verification_evidence"]):
         then, now = (
-            batch.document(each["verification_evidence"][name].pop("digest"))
+            transaction.document(each["verification_evidence"][name].pop("digest"))
             for each in (recorded, here)
         )
         detail = _differences(name, then.pop("detail", None), now.pop("detail"))

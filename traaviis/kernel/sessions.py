@@ -24,7 +24,7 @@ from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.once import Once
 from traaviis.objects.refusal import Disturbed, Refusal, TaskFault, Unsupported, UsageFault
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Store, Transaction
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Kernel:
         return sorted(self._task_ids)
 
     def start(self, task_id: str) -> str:
-        """Open a session. The task's fixture is judged now, before any agent is paid for."""
+        """Open a session. The task itself is judged now, before any agent is paid for."""
         if task_id not in self._task_ids:
             raise UsageFault(
                 "KERNEL_TASK_UNKNOWN", f"no task {task_id} here", "choose one of the listed tasks"
@@ -100,14 +100,14 @@ class Kernel:
         with found.guard:
             return _interaction(found, "reset").reset()
 
-    def attempt(self, session: str, batch: Batch) -> Attempt:
+    def attempt(self, session: str, transaction: Transaction) -> Attempt:
         """Return the attempt that a session's steps amount to so far."""
         found = self._find(session)
         with found.guard:
-            return _interaction(found, "attempt").attempt(batch)
+            return _interaction(found, "attempt").attempt(transaction)
 
-    def finalize(self, session: str, attempt: Attempt | None, batch: Batch) -> Episode:
-        """Verify and score, once. The episode is durable when the caller commits the batch.
+    def finalize(self, session: str, attempt: Attempt | None, transaction: Transaction) -> Episode:
+        """Verify and score, once. The episode is durable when the caller commits.
 
         A session that was stepped needs no attempt: its steps are sealed as one.
         """
@@ -115,12 +115,12 @@ class Kernel:
         with found.guard:
             _require_started(found)
             if attempt is None and found.interaction:
-                attempt = found.interaction.attempt(batch)
+                attempt = found.interaction.attempt(transaction)
             _require_fitting(found, attempt)
             found.state = "finalizing"
         outcome = "finalize_failed"
         try:
-            episode = self._judge(found, attempt, batch)
+            episode = self._judge(found, attempt, transaction)
             outcome = "finalized"
         finally:
             found.state = outcome
@@ -139,17 +139,19 @@ class Kernel:
             found.state = "closed"
             return self._sessions.pop(session, None) is not None
 
-    def _judge(self, found: _Session, attempt: Attempt | None, batch: Batch) -> Episode:
+    def _judge(self, found: _Session, attempt: Attempt | None, transaction: Transaction) -> Episode:
         substrate, task = self.substrate, found.task
         if attempt is None:
-            return receipts.judge_unstarted(substrate, task, found.wired, found.obstacles, batch)
+            return receipts.judge_unstarted(
+                substrate, task, found.wired, found.obstacles, transaction
+            )
         retries = list(attempt.notes.retries)
         attempt = structs.replace(attempt, notes=structs.replace(attempt.notes, retries=retries))
 
         def judge() -> Episode:
             facts = attempt.execution_facts | substrate.verifying_facts(task)
             whole = structs.replace(attempt, execution_facts=facts)
-            return receipts.judge(substrate, task, found.wired, whole, batch)
+            return receipts.judge(substrate, task, found.wired, whole, transaction)
 
         try:
             episode = retried(judge, self.retries, lambda fault: retries.append(fault.cause))
@@ -160,7 +162,7 @@ class Kernel:
             if not disturbed or "fail" not in episode.receipt["verification"].values():
                 return episode
             cause = f"the agent failed, and was disturbed: {disturbed}; use --rerun errors"
-        return receipts.judge_unscored(substrate, task, found.wired, attempt, cause, batch)
+        return receipts.judge_unscored(substrate, task, found.wired, attempt, cause, transaction)
 
     def _find(self, session: str) -> _Session:
         try:

@@ -41,6 +41,8 @@ Status = Literal["ok", "invalid", "error"]
 
 
 class Signal(Struct):
+    """One part of a reward."""
+
     weight: Weight
     verifier: str | None = None
 
@@ -51,6 +53,8 @@ class Condition(Struct, forbid_unknown_fields=True):
 
 
 class Cap(Struct, forbid_unknown_fields=True):
+    """A ceiling on the reward while a signal is in some state."""
+
     when: Condition
     reward_max: Weight
 
@@ -85,6 +89,8 @@ class VerifierPlan(Struct):
 
 
 class RunPolicy(Struct):
+    """The limits and variables of a task's agent."""
+
     policy_version: str = "traaviis.agent-run-policy.v1"
     timeout_seconds: Seconds | None = None
     max_output_bytes: Annotated[int, Meta(ge=0, le=64 << 20)] = 4 << 20
@@ -133,20 +139,42 @@ class TaskSpec(Struct):
     world: WorldSpec | None = None
 
 
-class Change(Struct, frozen=True):
+class FileEntry(Struct, frozen=True):
     """What stands at a path. A link's blob holds its target."""
 
     mode: Literal["0644", "0755", "120000"]
     blob: BlobId
 
 
+class LockedPackage(Struct, omit_defaults=True):
+    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z")]
+    version: Annotated[str, Meta(pattern=r"\A[0-9][A-Za-z0-9.!+_-]*\Z")]
+    hashes: Annotated[list[BlobId], Meta(min_length=1)]
+    marker: str | None = None
+    # What building it needs, for a package that has no wheel.
+    build: list[LockedPackage] | None = None
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+
+class Lock(Struct):
+    lock_version: str
+    packages: list[LockedPackage]
+
+
 class Patch(Struct):
-    changes: dict[str, Change | None] | None = None
+    """A change: as files, or as the diff that was handed in."""
+
+    changes: dict[str, FileEntry | None] | None = None
     diff_blob: BlobId | None = None
     diff: str | None = None
 
 
 class Event(Struct):
+    """One command of a trace."""
+
     command: list[str] = []
     exit_code: int | None = None
     stdout_digest: BlobId | None = None
@@ -175,6 +203,8 @@ class VerifierVersion(Struct):
 
 
 class Receipt(Struct):
+    """An episode's inputs, verdicts and reward. Its hash is the episode's id."""
+
     substrate_profile: str
     task_id: TaskId
     reward_id: RewardId
@@ -201,6 +231,8 @@ class RewardMember(Struct):
 
 
 class Manifest(Struct):
+    """An environment's tasks and splits."""
+
     substrate_profile: str
     subject: Document
     tasks: list[TaskMember]
@@ -209,6 +241,8 @@ class Manifest(Struct):
 
 
 class Member(Struct, forbid_unknown_fields=True):
+    """One file of a package."""
+
     path: str
     sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
     mode: Literal["0644", "0755"]
@@ -219,6 +253,8 @@ class Member(Struct, forbid_unknown_fields=True):
 
 
 class Bundle(Struct, forbid_unknown_fields=True):
+    """The list of every file of a package."""
+
     bundle_version: Literal["traaviis.bundle.v1"]
     env_id: EnvId
     members: list[Member]

@@ -1,6 +1,7 @@
 """What each object points to, and the closure that follows from it."""
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -156,3 +157,30 @@ def _index_links(objects: Objects, oid: str) -> Iterator[str | None]:
         yield from candidate.episode_ids
     yield from index.task_ids
     yield from index.files.values()
+
+
+@dataclass
+class Closure:
+    """How many objects some roots reach, and which of them are not whole."""
+
+    objects: int = 0
+    # What is wrong, by the id at fault.
+    faults: dict[str, str] = field(default_factory=dict)
+
+
+def verify_closure(objects: Objects, roots: Iterable[str], *, indexes: bool = True) -> Closure:
+    """With `indexes`, a blob among the roots is followed if it is an evaluation or the like."""
+    found = Closure()
+
+    def note(oid: str, fault: Refusal) -> None:
+        found.faults[oid] = str(fault)
+
+    for oid in closure(objects, map(as_root, roots) if indexes else roots, on_fault=note):
+        found.objects += 1
+        if ids.kind_of(oid) == ids.BLOB:  # Documents are checked as their links are read.
+            try:
+                for _ in objects.stream(oid):
+                    pass
+            except Refusal as fault:
+                note(oid, fault)
+    return found

@@ -14,7 +14,7 @@ from traaviis.objects.canonical import canonical, parse
 from traaviis.objects.documents import convert
 from traaviis.objects.links import as_root, closure
 from traaviis.objects.refusal import Disagreement, Refusal, Unsupported, UsageFault
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Objects, Transaction
 
 MAGIC = b"TRVSPACK1\n"
 
@@ -134,12 +134,14 @@ def _allowed(packed_bytes: int) -> int:
     return EXPANSION_ALLOWANCE + MAX_EXPANSION * packed_bytes
 
 
-def read_pack(file: BinaryIO, batch: Batch, source: object) -> tuple[Contents, list[str]]:
-    """Hash each object into the batch. Return what the pack says it is, and the ids it held."""
+def read_pack(
+    file: BinaryIO, transaction: Transaction, source: object
+) -> tuple[Contents, list[str]]:
+    """Hash and store each object. Return what the pack says it is, and the ids it held."""
     reader = _Reader(file, source)
     try:
         header = reader.header()
-        arrived = [reader.next_object(batch) for _ in range(header.objects)]
+        arrived = [reader.next_object(transaction) for _ in range(header.objects)]
         reader.finish(header)
     except zstandard.ZstdError as cause:
         raise reader.damaged("its compressed data is damaged") from cause
@@ -194,7 +196,7 @@ class _Reader:
             raise self.damaged("its header names something that is no id")
         return header
 
-    def next_object(self, batch: Batch) -> str:
+    def next_object(self, transaction: Transaction) -> str:
         key, size = _ENTRY.unpack(self._take(_ENTRY.size))
         if key[32] >= len(ids.KINDS) or key in self._seen:
             raise self.damaged("it repeats an object, or holds one of an unknown kind")
@@ -205,10 +207,12 @@ class _Reader:
             self._limit(size, MAX_DOCUMENT_BYTES, "a document size")
         if kind == ids.BLOB and size > files.CHUNK:
             lengths = (min(files.CHUNK, left) for left in range(size, 0, -files.CHUNK))
-            stored = batch.put_stream(map(self._take, lengths))
+            stored = transaction.put_stream(map(self._take, lengths))
         else:
             data = self._take(size)
-            stored = batch.put(data if kind == ids.BLOB else self._well_formed(kind, data), kind)
+            stored = transaction.put(
+                data if kind == ids.BLOB else self._well_formed(kind, data), kind
+            )
         if stored != oid:
             raise self.damaged(f"{oid} does not match its bytes")
         return oid

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from traaviis.objects.canonical import canonical
 from traaviis.objects.database import Tables
 from traaviis.objects.refusal import UsageFault
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Store, Transaction
 
 MAX_NAME_BYTES = 380
 
@@ -17,6 +17,8 @@ ANY = "any"
 
 
 class Move(NamedTuple):
+    """One line of the refs' log."""
+
     time: float
     ref: str
     old: str | None
@@ -65,8 +67,8 @@ def listing(store: Store, prefix: str = "") -> dict[str, str]:
     )
 
 
-def move(batch: Batch, ref: str, new: str | None, expected: str | None = ANY) -> None:
-    """Point a ref at `new` when the batch commits. None deletes it, with its log and notes."""
+def move(transaction: Transaction, ref: str, new: str | None, expected: str | None = ANY) -> None:
+    """Point a ref at `new` at the commit. None deletes it, with its log and notes."""
     if not is_name(ref):
         raise UsageFault(
             "NAME_INVALID",
@@ -90,9 +92,9 @@ def move(batch: Batch, ref: str, new: str | None, expected: str | None = ANY) ->
             sequence = (int.from_bytes(last) + 1).to_bytes(8)
             tables.put("log", sequence, canonical(Move(time.time(), ref, old, new)))
 
-    batch.on_commit(apply)
+    transaction.on_commit(apply)
     if new is None:
-        batch.after_moves(_unlog_deleted)
+        transaction.after_moves(_unlog_deleted)
 
 
 def moves(
@@ -123,7 +125,9 @@ def forget_moves(tables: Tables) -> None:
             tables.delete("log", key)
 
 
-def attach(batch: Batch, ref: str, label: str, oid: str | None, about: str | None = None) -> None:
+def attach(
+    transaction: Transaction, ref: str, label: str, oid: str | None, about: str | None = None
+) -> None:
     """Keep an object as a note of a ref, or drop the note. `about` is an id to find it by."""
 
     def apply(tables: Tables) -> None:
@@ -135,7 +139,7 @@ def attach(batch: Batch, ref: str, label: str, oid: str | None, about: str | Non
         if about:
             tables.put("about", _about_key(about, ref), label.encode())
 
-    batch.on_commit(apply)
+    transaction.on_commit(apply)
 
 
 def note(store: Store, ref: str, label: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The object database: checked reads, and batches of writes that commit with their refs."""
+"""The object database: checked reads, and transactions that commit with their refs."""
 
 import contextlib
 import itertools
@@ -100,6 +100,9 @@ class Objects(ABC):
             raise Malformed("DOCUMENT_MALFORMED", f"{oid} is not a JSON object", "run `trvs fsck`")
         return document
 
+    def document_with_id(self, oid: str) -> Document:
+        return ids.with_id(oid, self.document(oid))
+
     def _require(self, oid: str) -> bytes:
         record = self.record(oid)
         if record is None:
@@ -163,14 +166,14 @@ class Store(Objects):
             )
         )
 
-    def batch(self) -> Batch:
+    def batch(self) -> Transaction:
         if not self.handle.writable:
             raise MachineFault(
                 "STORE_UNWRITABLE",
                 f"{self.path} is read-only",
                 "make it writable, or point TRVS_DIR at another folder",
             )
-        return Batch(self)
+        return Transaction(self)
 
     def recall(self, key: bytes) -> bytes | None:
         """Return a remembered result. Results can always be worked out again."""
@@ -196,10 +199,10 @@ class Store(Objects):
         self.close()
 
 
-class Batch(Objects):
-    """New objects and ref moves. Leaving the block commits them in one durable transaction.
+class Transaction(Objects):
+    """New objects and ref moves. Leaving the block commits them together, durably.
 
-    A large batch sends objects ahead, from a second thread. Refs always move last, so a crash
+    A large one sends objects ahead, from a second thread. Refs always move last, so a crash
     leaves only objects that nothing points to. Writing an object replaces a damaged copy.
     After a full disk it still holds all that it took, and may be committed again.
     """

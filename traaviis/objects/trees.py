@@ -14,18 +14,20 @@ from msgspec import Struct
 
 from traaviis.objects import files, ids, paths
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.refusal import Malformed, TaskFault
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Objects, Transaction
 
 LINK = "120000"
 
 MAX_REPEATED_BYTES = 4 << 30
 
-type Changes = Mapping[str, Change | None]
+type Changes = Mapping[str, FileEntry | None]
 
 
 class Snapshot(Struct, dict=True):
+    """A frozen tree: each file's blob and mode, and each link's target."""
+
     files: dict[str, str]
     file_modes: dict[str, str]
     symlinks: dict[str, str] = {}
@@ -39,14 +41,16 @@ class Snapshot(Struct, dict=True):
     def __contains__(self, path: object) -> bool:
         return path in self.files or path in self.symlinks
 
-    def file(self, path: str) -> Change:
-        return Change("0755" if self.file_modes.get(path) == "0755" else "0644", self.files[path])
+    def file(self, path: str) -> FileEntry:
+        return FileEntry(
+            "0755" if self.file_modes.get(path) == "0755" else "0644", self.files[path]
+        )
 
-    def entry(self, path: str) -> Change | None:
+    def entry(self, path: str) -> FileEntry | None:
         if path in self.files:
             return self.file(path)
         if path in self.symlinks:
-            return Change("120000", ids.object_id(self.symlinks[path].encode()))
+            return FileEntry("120000", ids.object_id(self.symlinks[path].encode()))
         return None
 
     def below(self, folder: str) -> list[str]:
@@ -59,7 +63,7 @@ class Snapshot(Struct, dict=True):
         """Return the paths that cannot stay if a file is put at `path`."""
         return [*(parent for parent in paths.parents(path) if parent in self), *self.below(path)]
 
-    def edits(self, changes: Changes) -> tuple[dict[str, Change], list[str]]:
+    def edits(self, changes: Changes) -> tuple[dict[str, FileEntry], list[str]]:
         """Return the files to write for a change, and the files or whole folders to erase."""
         written = {path: change for path, change in changes.items() if change}
         deleted = {path for path, change in changes.items() if change is None}
@@ -117,8 +121,8 @@ class Snapshot(Struct, dict=True):
 class TreeBuilder:
     """Stores files as blobs, and describes them as a snapshot."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
         self._files: dict[str, str] = {}
         self._modes: dict[str, str] = {}
         self._links: dict[str, str] = {}
@@ -136,7 +140,7 @@ class TreeBuilder:
         self._links[path] = target
 
     def add_file(self, path: str, pieces: Iterable[bytes], mode: int) -> None:
-        self._files[path] = self._batch.put_stream(self._noting_binary(path, pieces))
+        self._files[path] = self._transaction.put_stream(self._noting_binary(path, pieces))
         self._modes[path] = file_mode(mode)
 
     def add_stored(self, path: str, blob: str, mode: str, *, binary: bool) -> None:

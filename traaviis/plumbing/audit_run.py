@@ -1,225 +1,95 @@
-"""Holding what an evaluation says against its receipts. Nothing is replayed here."""
+"""`audit-run`: hold what an evaluation or a batch says against its receipts."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import Meta, Struct, to_builtins
+import click
 
-from traaviis.objects import ids
+from traaviis.kernel.replay import Replay
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import Manifest, Receipt, convert, load
-from traaviis.objects.refusal import Disagreement, UsageFault
+from traaviis.objects.refusal import EvidenceFault, UsageFault
 from traaviis.objects.store import Store
-from traaviis.plumbing import find_runs, runs
-from traaviis.plumbing.find_runs import Kept
-from traaviis.plumbing.open_environment import Environment, Labels
-from traaviis.plumbing.runs import Header, Record, Run
-from traaviis.plumbing.unpack_objects import unpack_objects
-from traaviis.substrates.tools import REMOTE_RUNNER
-
-# By episode: its task, and the part of an entry that follows from its receipt.
-type Outcomes = dict[str, tuple[str, Document]]
-
-
-class _Persistence(Struct):
-    requested: bool
-    error: str | None
+from traaviis.runs.auditing import audit_evaluation, entries_of
+from traaviis.runs.batches import batch_untruths
+from traaviis.runs.finding import evaluations_of, read_index, require_run
+from traaviis.runs.harness import Harness
+from traaviis.sandbox.launch import Confinement
+from traaviis.sharing.archives import unpack_run
+from traaviis.terminal.console import print_json
+from traaviis.terminal.printing import REPLAY_EXIT_CODES, overall
 
 
-class Entry(Record, kw_only=True):
-    persistence: _Persistence
+@dataclass
+class Audit:
+    """What a run's receipts bear out, and what they do not."""
+
+    ref: str | None = None
+    outcome: str = "closed"
+    # What the kept documents say that does not follow from the receipts.
+    faults: list[str] = field(default_factory=list)
+    # The replays that did not close.
+    open_replays: list[Replay] = field(default_factory=list)
+    replayed: int = 0
+    # Each evaluation's `env_id`, `split` and `repeat`, with `totals` and `summary` as derived,
+    # and its history: `agents`, `reruns`, `retries` and `rescored`.
+    evaluations: dict[str, Document] = field(default_factory=dict)
 
 
-class _Index(Struct):
-    episodes: Annotated[list[Entry], Meta(min_length=1)]
+@contextlib.contextmanager
+def open_run(name: str | Path, store: Store | None) -> Iterator[tuple[Store, str]]:
+    """Yield a run's store and ref. An archive is read into a store of its own."""
+    with contextlib.ExitStack() as stack:
+        if os.path.isfile(name):
+            store = stack.enter_context(Store.temporary())
+            name = unpack_run(store, Path(name))
+        store = store or stack.enter_context(Store())
+        yield store, require_run(store, str(name)).ref
 
 
-def unpack_run(store: Store, file: Path) -> str:
-    """Take in an archive of one evaluation or one batch, and return its ref."""
-    with file.open("rb") as opened:
-        held = unpack_objects(store, opened).refs
-    batches = [ref for ref in held if ref.startswith("batches/")]
-    heads = batches or [ref for ref in held if ref.startswith("evals/")]
-    if len(heads) != 1:
-        raise UsageFault(
-            "KIND_MISMATCH",
-            f"{file} does not hold one evaluation or one batch",
-            "use `trvs verify-bundle` for an environment; else unpack it and verify each by name",
-        )
-    parts = find_runs.evaluations_of(store, find_runs.require_run(store, heads[0])).values()
-    if strays := held.keys() - {heads[0], *(part.ref for part in parts)}:
-        raise Disagreement("PACK_CORRUPT", f"{min(strays)} is no part of {heads[0]}", "")
-    return heads[0]
+def episodes_of(store: Store, ref: str) -> list[str]:
+    """Return the episodes that a run lists. What cannot be read is left to `audit_run`."""
+    found: list[str] = []
+    with contextlib.suppress(EvidenceFault, UsageFault):
+        for key, part in evaluations_of(store, require_run(store, ref)).items():
+            entries = entries_of(read_index(store, part), key)
+            found += (entry.episode_id for entry in entries if entry.episode_id)
+    return found
 
 
-def entries_of(index: Document, source: object) -> list[Entry]:
-    return convert(index, _Index, source).episodes
+def audit_run(harness: Harness, ref: str, replays: Mapping[str, Replay] | None = None) -> Audit:
+    """Derive a run's totals again. With no `replays`, a batch's comparisons are not checked."""
+    kept = require_run(harness.store, ref)
+    audit = Audit(kept.ref, replayed=len(replays or ()))
+    audit.open_replays = [each for each in (replays or {}).values() if each.outcome != "closed"]
+    try:
+        for key, part in evaluations_of(harness.store, kept).items():
+            audit.evaluations[key], faults = audit_evaluation(harness.store, part)
+            audit.faults += (f"{key}: {fault}" for fault in faults)
+        if kept.is_batch and replays is not None and not (audit.faults or audit.open_replays):
+            audit.faults += batch_untruths(harness, kept, replays)
+    except (EvidenceFault, UsageFault) as fault:
+        # The names and the splits that are used here come from the evaluation itself.
+        audit.faults.append(str(fault))
+    audit.outcome = "mismatch" if audit.faults else overall(r.outcome for r in audit.open_replays)
+    return audit
 
 
-def outcomes_of(store: Store, entries: list[Entry]) -> Outcomes:
-    """Read each episode once, however many attempts share it."""
-    outcomes = {}
-    for episode_id in dict.fromkeys(entry.episode_id for entry in entries if entry.episode_id):
-        receipt = ids.with_id(episode_id, store.document(episode_id))
-        outcomes[episode_id] = (
-            convert(receipt, Receipt, episode_id).task_id,
-            runs.outcome_of(receipt),
-        )
-    return outcomes
+@click.command("audit-run")
+@click.argument("name", metavar="NAME|FILE")
+def command(name: str) -> int:
+    """Derive a run's totals again from its receipts, and print them. Nothing is replayed.
 
-
-def gaps(store: Store, kept: Kept, entries: list[Entry], outcomes: Outcomes) -> Iterator[str]:
-    """Every task and attempt of the split needs exactly one entry, with an episode."""
-    header, tasks = kept.header, kept.header.task_ids
-    if header.env_id:
-        environment = Environment(header.env_id, load(store, header.env_id, Manifest), Labels())
-        tasks = environment.tasks(str(header.split))
-    if len(entries) != (needed := len(tasks) * header.repeat):
-        yield f"it lists {len(entries)} episodes, and its tasks and repeats need {needed}"
-        yield from (f"{t} has no entry" for t in sorted(set(tasks) - {e.task_id for e in entries}))
-        return
-    wanted = ((task, attempt + 1) for task in tasks for attempt in range(header.repeat))
-    for (task, attempt), entry in zip(wanted, entries, strict=True):
-        if (entry.task_id, entry.attempt) != (task, attempt):
-            yield f"attempt {attempt} at {task} has no entry"
-        elif entry.episode_id is None:
-            yield f"attempt {attempt} at {entry.name} has no episode, so nothing shows how it went"
-        elif outcomes[entry.episode_id][0] != task:
-            yield f"attempt {attempt} at {entry.name} lists the episode of another task"
-
-
-def derive_index(
-    store: Store, kept: Kept, index: Document, entries: list[Entry], outcomes: Outcomes
-) -> Document:
-    """Build the index again, taking from it only labels and what no receipt holds."""
-    run = Run(store, kept.name, kept.header)
-    for entry in entries:
-        outcome = outcomes[entry.episode_id][1] if entry.episode_id else {}
-        labels = {key: getattr(entry, key) for key in ("error", *runs.Slot._fields)}
-        run.records[entry.task_id, entry.attempt] = Record(**labels, **outcome)
-    exported = {str(entry.episode_id): entry.persistence.error for entry in entries}
-    return run.index(
-        index.get("runtime_context"), exported if entries[0].persistence.requested else None
-    )
-
-
-def untruths(store: Store, kept: Kept, index: Document, derived: Document) -> Iterator[str]:
-    for stated, true in zip(index["episodes"], derived["episodes"], strict=False):
-        for key in () if stated == true else (key for key in true if stated.get(key) != true[key]):
-            yield f"{true['name']} lists {key} {stated.get(key)!r}; its receipt gives {true[key]!r}"
-    # The `score` verb keeps no summary.
-    for key in (index.keys() | derived.keys() - {"summary"}) - {"episodes"}:
-        if index.get(key) != derived.get(key):
-            yield f"its `{key}` does not follow from its episodes"
-    # `log`, `show` and `report` read these copies.
-    header = kept.header
-    if (header.totals, header.summary) != (index.get("totals"), index.get("summary")):
-        yield "its header does not agree with its index"
-    listed = [
-        {k: v for k, v in e.items() if k not in ("bundle", "persistence")}
-        for e in index["episodes"]
-    ]
-    if [record.entry() for record in runs.read_records(store, kept.ref)] != listed:
-        yield "its records do not agree with its index"
-
-
-def false_claims(store: Store, header: Header, entries: list[Entry]) -> Iterator[str]:
-    """Hold what the header and the entries tell a reader against each other and each episode."""
-    if header.split and not header.env_id:
-        yield "its header names a split, and no environment that has it"
-    if header.candidates or not header.finished or header.planned != len(entries):
-        yield "its header does not describe these attempts"
-    if len({(e.task_id, e.name) for e in entries}) != len({e.task_id for e in entries}):
-        yield "it gives one task two names"
-    if {bool(entry.rescored_from) for entry in entries} != {bool(header.rescored_from)}:
-        yield "its header and its entries disagree on whether it was rescored"
-    if any(entry.error and entry.reward is not None for entry in entries):
-        yield "it lists an error for an attempt that has a reward"
-    for rerun in header.reruns:
-        if oid := rerun.episode_id:
-            receipt = ids.with_id(oid, store.document(oid))
-            true = {"task_id": convert(receipt, Receipt, oid).task_id, **runs.outcome_of(receipt)}
-            if any(getattr(rerun, key, value) != value for key, value in true.items()):
-                yield f"what it says of an earlier attempt at {rerun.name} is not in {oid}"
-    said = set()
-    for oid, episode in _receipts(store, entries):
-        for what, stated, found in _claims(store, header, episode):
-            if stated != found and what not in said:
-                said.add(what)
-                yield f"its header gives {what} as {stated!r:.300}; {oid} has {found!r:.300}"
-
-
-def _receipts(store: Store, records: Iterable[Record]) -> Iterator[tuple[str, Receipt]]:
-    episodes = dict.fromkeys(record.episode_id for record in records if record.episode_id)
-    return ((oid, load(store, oid, Receipt)) for oid in episodes)
-
-
-def _claims(store: Store, header: Header, receipt: Receipt) -> Iterator[tuple[str, object, object]]:
-    """Yield what the header says of an episode, beside what the episode says."""
-    yield "the substrate", header.substrate_profile, receipt.substrate_profile
-    for key, value in (header.subject or {}).items():
-        if key.endswith("_id"):
-            yield "the subject", value, receipt.subject.get(key, value)
-    if not (facts := receipt.execution_facts):
-        return
-    was_launched, agent, runner = "agent_process" in facts, header.agent or {}, facts.get("runner")
-    if header.runner:
-        yield "the verifiers' sandbox", header.runner, facts.get("verifier_runner", header.runner)
-        if was_launched and not header.rescored_from:
-            yield "the agent's sandbox", header.runner, runner
-    if agent or header.served:
-        was_served = isinstance(runner, dict) and runner.get("profile") == REMOTE_RUNNER
-        yield "`served`", header.served, was_served
-    stated = agent.get("command")
-    if agent and was_launched:
-        yield "the agent's access", agent.get("sandbox"), facts.get("sandbox")
-        recorded = runs.command_of(store, receipt)
-        if recorded and not _is_same_command(stated, recorded):
-            yield "the agent's command", stated, recorded
-    elif agent:
-        # No agent ran: `grade` was handed a diff.
-        yield "the agent", stated[:1] if isinstance(stated, list) else stated, ["predictions"]
-
-
-def _is_same_command(stated: object, recorded: list[str]) -> bool:
-    """Each side leaves out the folders of some files: a receipt those of the host."""
-    if not isinstance(stated, list) or len(stated) != len(recorded):
-        return False
-    return all(
-        said in (word, os.path.basename(word))
-        or ((at == 0 or str(said).startswith("/")) and os.path.basename(str(said)) == word)
-        for at, (said, word) in enumerate(zip(stated, recorded, strict=True))
-    )
-
-
-def false_batch_claims(batch: Header, parts: list[Header]) -> Iterator[str]:
-    """A batch's header repeats those of its evaluations."""
-    keys = ("command", "files", "sandbox")
-    agents = {key: [(part.agent or {}).get(key) for part in parts] for key in keys}
-    shared = ("substrate_profile", "subject", "runner", "rescored_from", "served", "finished")
-    if (batch.agent, batch.planned) != (agents, sum(part.planned for part in parts)) or any(
-        getattr(batch, key) != getattr(part, key) for key in shared for part in parts
+    \b
+    Example:
+      trvs audit-run first
+    """
+    with (
+        open_run(name, None) as (store, ref),
+        Harness(store, Confinement(trusted_local=True)) as harness,
     ):
-        yield "the batch's header does not agree with those of its evaluations"
-
-
-def history_of(store: Store, kept: Kept) -> Document:
-    """Return the commands in an evaluation's receipts, and all that was done a second time."""
-    header, records = kept.header, runs.read_records(store, kept.ref)
-    launched = _receipts(store, (record for record in records if record.ending))
-    commands = {tuple(runs.command_of(store, receipt)) for _, receipt in launched}
-    lineages = ((r.task_id, (r.rescored_from or {}).get("task_ids")) for r in records)
-    moved = sum(isinstance(old, list) and old[:1] != [task] for task, old in lineages)
-    rescored = {"from": header.rescored_from, "under_other_tasks": moved}
-    return {
-        "agents": [list(command) for command in sorted(commands) if command],
-        "reruns": to_builtins(header.reruns),
-        "retries": [
-            {"task_id": r.task_id, "name": r.name, "attempt": r.attempt, "faults": r.retries}
-            for r in records
-            if r.retries
-        ],
-        "rescored": rescored if header.rescored_from else None,
-    }
+        audit = audit_run(harness, ref)
+    print_json(asdict(audit))
+    return REPLAY_EXIT_CODES[audit.outcome]

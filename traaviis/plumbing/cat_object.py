@@ -11,8 +11,8 @@ import click
 from traaviis.objects import files, ids
 from traaviis.objects.refusal import NameUnresolved, ObjectMissing
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import print_json, printable, write
 from traaviis.plumbing.rev_parse import rev_parse
+from traaviis.terminal.console import print_json, printable, write
 
 
 def cat_object(store: Store, name: str) -> bytes:
@@ -71,7 +71,7 @@ def command(name: str | None, raw: bool, batch: bool, as_json: bool) -> int:
             return 0 if _serve_batch(store) else 2
         oid = rev_parse(store, name)
         if not raw and ids.kind_of(oid) != ids.BLOB:
-            print_json(ids.with_id(oid, store.document(oid)))
+            print_json(store.document_with_id(oid))
             return 0
         escaped = sys.stdout.isatty() and not raw
         for piece in store.stream(oid):

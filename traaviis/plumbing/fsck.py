@@ -9,7 +9,7 @@ import click
 from traaviis.objects import ids, links, records, refs
 from traaviis.objects.refusal import Malformed, Refusal
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.terminal.console import json_option, print_json, say
 
 _MAX_LISTED = 8
 
@@ -30,6 +30,8 @@ class Fault:
 
 @dataclass
 class Health:
+    """What `fsck` found."""
+
     objects: int
     unreachable: int
     faults: list[Fault]

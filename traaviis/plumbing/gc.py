@@ -15,16 +15,18 @@ from traaviis.objects import files, ids, links, records, refs, scratch
 from traaviis.objects.database import TABLES, Database
 from traaviis.objects.refusal import EvidenceFault, Refusal
 from traaviis.objects.store import Memo, Store
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.sandbox import checkouts
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.sandbox import SHARED_MEMORY
+from traaviis.terminal.console import json_option, print_json, say
 
 _STALE_SECONDS = 30 * 86400
 
 
 @dataclass
 class Collection:
+    """What `gc` freed."""
+
     # Whether the store was left as it is, because another command has it open.
     deferred: bool = False
     objects_dropped: int = 0

@@ -10,7 +10,7 @@ from traaviis.objects import files, ids
 from traaviis.objects.canonical import parse
 from traaviis.objects.refusal import Malformed
 from traaviis.objects.store import MAX_DOCUMENT_BYTES, Store
-from traaviis.plumbing.console import say
+from traaviis.terminal.console import say
 
 
 def hash_object(file: BinaryIO, kind: str = ids.BLOB, store: Store | None = None) -> str:
@@ -27,8 +27,8 @@ def hash_object(file: BinaryIO, kind: str = ids.BLOB, store: Store | None = None
             )
         pieces = iter([ids.hashed_bytes(kind, parse(data, name))])
     if store:
-        with store.batch() as batch:
-            return batch.put_stream(pieces, kind)
+        with store.batch() as transaction:
+            return transaction.put_stream(pieces, kind)
     digest = sha256()
     for piece in pieces:
         digest.update(piece)

@@ -1,35 +1,57 @@
 """`pack-objects`: a closure as one streaming, checksummed, deterministic file."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from traaviis.objects import files
+from traaviis.objects.canonical import Document
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
-from traaviis.objects.store import Batch, Objects, Store
-from traaviis.plumbing.shipping import contents_of
+from traaviis.objects.store import Store, Transaction
+from traaviis.runs.records import RECORD_NOTES
+from traaviis.sharing.archives import locked_files
+from traaviis.sharing.shipping import contents_of
 
 
-def pack_objects(store: Store, names: Iterable[str], file: BinaryIO) -> Contents:
-    """Write all that the names reach. A ref travels with its notes and the refs below it."""
-    contents = contents_of(Batch(store), names)
-    write_closure(store, contents, file)
+def pack_objects(
+    store: Store,
+    names: Collection[str],
+    file: BinaryIO,
+    *,
+    wheels: bool = False,
+    notes: bool = True,
+    solutions: bool = True,
+) -> Contents:
+    """Write all that the names reach. A ref travels with its notes and the refs below it.
+
+    `wheels` adds the locked packages of each run. `notes` are its logs and transcripts.
+    """
+    transaction = Transaction(store)
+    contents = contents_of(transaction, names, solutions=solutions)
+    for ref, packed in contents.refs.items():
+        if wheels and ref in names:
+            packed.notes.update(locked_files(transaction, ref))
+        for label in (
+            () if notes else [each for each in packed.notes if each.startswith(RECORD_NOTES)]
+        ):
+            bare: Document = store.document(packed.notes[label]) | {"files": {}}
+            packed.notes[label] = transaction.put_json(bare)
+    write_pack(transaction, closure(transaction, contents.nodes()), contents, file)
     return contents
-
-
-def write_closure(objects: Objects, contents: Contents, file: BinaryIO) -> None:
-    write_pack(objects, closure(objects, contents.nodes()), contents, file)
 
 
 @click.command("pack-objects")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("-o", "--output", metavar="FILE", help="Write FILE, and not standard output.")
+@click.option("--wheels", is_flag=True, help="Add the locked packages of each run's tasks.")
+@click.option("--notes/--no-notes", default=True, help="Test logs and transcripts.")
+@click.option("--solutions/--no-solutions", default=True)
 @click.option("--stdout", "to_stdout", is_flag=True, hidden=True)
-def command(names: tuple[str, ...], output: str | None, to_stdout: bool) -> None:
+def command(names: tuple[str, ...], output: str | None, to_stdout: bool, **options: bool) -> None:
     """Write all that each NAME reaches as one pack file. With no NAME, read them from stdin.
 
     \b
@@ -44,8 +66,8 @@ def command(names: tuple[str, ...], output: str | None, to_stdout: bool) -> None
         raise click.UsageError("name something to pack")
     with Store() as store:
         if output is None:
-            pack_objects(store, wanted, sys.stdout.buffer)
+            pack_objects(store, wanted, sys.stdout.buffer, **options)
             sys.stdout.flush()
         else:
             with files.new_file(Path(output)) as file:
-                pack_objects(store, wanted, file)
+                pack_objects(store, wanted, file, **options)

@@ -1,50 +1,28 @@
 """`run-agent`: run an agent on a task, and print what it did. Nothing is scored."""
 
 import os
-import threading
-from functools import partial
 from pathlib import Path
 
 import click
 from msgspec import to_builtins
 
+from traaviis.agents.agent import AdmittedAgent, Agent
 from traaviis.kernel.protocol import Attempt
-from traaviis.kernel.retries import retried
-from traaviis.kernel.sessions import Kernel
-from traaviis.objects.refusal import Disturbed
-from traaviis.objects.store import Batch, Store
-from traaviis.plumbing.console import print_json
-from traaviis.plumbing.find_task import find_task
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
+from traaviis.objects.store import Store
+from traaviis.plumbing.open_task import open_task
+from traaviis.runs.episodes import attempt_session
+from traaviis.runs.harness import Harness
 from traaviis.sandbox.launch import Confinement
-from traaviis.substrates.agents import AdmittedAgent, Agent
-
-
-def attempt_session(
-    harness: Harness, kernel: Kernel, session: str, agent: AdmittedAgent, batch: Batch
-) -> Attempt:
-    """Run the agent in a session, unless its task cannot be run: then nothing is paid for."""
-    task = kernel.task(session)
-    if not kernel.runnable(session):
-        return Attempt(task_id=task.id)
-    substrate = harness.substrate(task.spec.substrate_profile)
-    started = threading.Event()
-
-    def unless_started(fault: Disturbed) -> None:
-        if started.is_set():
-            raise fault  # An agent is never run twice.
-
-    run = partial(substrate.run_agent, kernel, session, agent, batch, started.set)
-    return retried(run, kernel.retries, unless_started)
+from traaviis.terminal.console import print_json
+from traaviis.terminal.options import AgentCommand, agent_options, confinement_options
 
 
 def run_agent(harness: Harness, task: str | Path, agent: Agent) -> Attempt:
-    found = find_task(harness.store, task)
+    found = open_task(harness.store, task)
     harness.sandbox.hide(filter(None, [found.origin]))
     admitted, kernel = AdmittedAgent(agent, harness.sandbox), harness.kernel([found.id])
-    with harness.store.batch() as batch:
-        return attempt_session(harness, kernel, kernel.start(found.id), admitted, batch)
+    with harness.store.batch() as transaction:
+        return attempt_session(harness, kernel, kernel.start(found.id), admitted, transaction)
 
 
 @click.command("run-agent", cls=AgentCommand)

@@ -1,56 +1,56 @@
 """`score`: verify an attempt, and keep the episode."""
 
+import json
 from typing import BinaryIO
 
 import click
+from msgspec import to_builtins
 
 from traaviis.kernel.protocol import Attempt
 from traaviis.kernel.receipts import Episode
-from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import parse
 from traaviis.objects.documents import convert
 from traaviis.objects.refusal import EvidenceFault
-from traaviis.objects.store import MAX_DOCUMENT_BYTES, Batch, Store
-from traaviis.plumbing import runs
-from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.find_task import task_name
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.options import confinement_options
+from traaviis.objects.store import MAX_DOCUMENT_BYTES, Store
+from traaviis.plumbing.plan_evaluation import plan_task
 from traaviis.plumbing.verify_closure import verify_closure
+from traaviis.plumbing.write_evaluation import write_evaluation
+from traaviis.runs.episodes import score_session
+from traaviis.runs.harness import Harness
+from traaviis.runs.records import Record
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import answer, json_option
+from traaviis.terminal.options import confinement_options
 
 EXIT_CODES = {"ok": 0, "invalid": 1, "error": 2}
 
 
-def score_session(kernel: Kernel, session: str, attempt: Attempt, batch: Batch) -> Episode:
-    started = attempt.trace_id is not None and kernel.runnable(session)
-    return kernel.finalize(session, attempt if started else None, batch)
-
-
-def score(harness: Harness, attempt: Attempt, name: str | None = None) -> Episode:
-    """Score an attempt, and keep its episode as the evaluation `name`."""
+def score(
+    harness: Harness, attempt: Attempt, name: str | None = None, *, ref: bool = True
+) -> Episode:
+    """Score an attempt and store its episode. With `ref`, the evaluation `name` keeps it."""
     store = harness.store
     parts = [attempt.trace_id, *attempt.outputs.values(), *attempt.notes.files.values()]
     for fault in verify_closure(store, filter(None, parts), indexes=False).faults.values():
         raise EvidenceFault("ATTEMPT_INCOMPLETE", fault, "score it in the store where it was run")
-    kernel, label = harness.kernel([attempt.task_id]), task_name(store, attempt.task_id)
-    batch = store.batch()
-    episode = score_session(kernel, kernel.start(attempt.task_id), attempt, batch)
-    header = runs.Header(
-        label=label, task_ids=[attempt.task_id], substrate_profile=kernel.substrate.profile
-    )
-    with runs.Run.begin(store, header, name) as run:
-        run.keep(batch, runs.Record.of(runs.Slot(attempt.task_id, label, 1), episode))
-        run.seal(run.index(harness.registry.runtime_context()))
+    kernel = harness.kernel([attempt.task_id])
+    with store.batch() as transaction:
+        episode = score_session(kernel, kernel.start(attempt.task_id), attempt, transaction)
+    if ref:
+        plan = plan_task(store, attempt.task_id)
+        write_evaluation(harness, plan, [Record.of(plan.slots[0], episode)], name=name)
     return episode
 
 
 @click.command("score")
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--name", help="The evaluation that keeps the episode.  [default: a new name]")
+@click.option("--no-ref", is_flag=True, help="Make no evaluation; print the notes after the id.")
 @json_option
 @confinement_options
-def command(file: BinaryIO, name: str | None, as_json: bool, confinement: Confinement) -> int:
+def command(
+    file: BinaryIO, name: str | None, no_ref: bool, as_json: bool, confinement: Confinement
+) -> int:
     """Read an attempt from FILE or standard input, verify it, and print the episode id.
 
     \b
@@ -60,9 +60,7 @@ def command(file: BinaryIO, name: str | None, as_json: bool, confinement: Confin
     document = parse(file.read(MAX_DOCUMENT_BYTES), "the attempt", "ATTEMPT_MALFORMED")
     attempt = convert(document, Attempt, "the attempt", "ATTEMPT_MALFORMED")
     with Store() as store, Harness(store, confinement, 1) as harness:
-        episode = score(harness, attempt, name)
-    if as_json:
-        print_json(episode.receipt)
-    else:
-        say(episode.id)
+        episode = score(harness, attempt, name, ref=not no_ref)
+    notes = f" {json.dumps(to_builtins(episode.notes))}" if no_ref else ""
+    answer(episode.receipt, as_json, episode.id + notes)
     return EXIT_CODES[episode.receipt["status"]]

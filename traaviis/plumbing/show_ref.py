@@ -4,7 +4,7 @@ import click
 
 from traaviis.objects import refs
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.terminal.console import answer, json_option
 
 
 def show_ref(store: Store, prefix: str = "") -> dict[str, str]:
@@ -23,8 +23,5 @@ def command(prefix: str, as_json: bool) -> int:
     """
     with Store() as store:
         found = show_ref(store, prefix)
-    if as_json:
-        print_json(found)
-    elif found:
-        say("\n".join(f"{oid} {ref}" for ref, oid in found.items()))
+    answer(found, as_json, *(f"{oid} {ref}" for ref, oid in found.items()))
     return 1 if prefix and not found else 0

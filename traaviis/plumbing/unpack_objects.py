@@ -4,20 +4,11 @@ from typing import BinaryIO
 
 import click
 
-from traaviis.objects.packfile import Contents, read_pack, require_whole
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.shipping import take_refs
+from traaviis.sharing.archives import unpack_objects
+from traaviis.terminal.console import answer, json_option
 
-
-def unpack_objects(store: Store, file: BinaryIO, *, force: bool = False) -> Contents:
-    """Hash every object on arrival. Refs move last, and only if the whole file is sound."""
-    source = getattr(file, "name", "the pack")
-    with store.batch() as batch:
-        contents, held = read_pack(file, batch, source)
-        require_whole(batch, contents, held, source)
-        take_refs(batch, contents, source, force=force)
-    return contents
+__all__ = ["unpack_objects"]
 
 
 @click.command("unpack-objects")
@@ -34,7 +25,8 @@ def command(file: BinaryIO, force: bool, as_json: bool) -> None:
     with Store(create=True) as store:
         contents = unpack_objects(store, file, force=force)
     targets = {ref: packed.target for ref, packed in contents.refs.items()}
-    if as_json:
-        print_json({"roots": contents.roots, "refs": targets})
-    else:
-        say("\n".join([*contents.roots, *(f"{oid} {ref}" for ref, oid in targets.items())]))
+    answer(
+        {"roots": contents.roots, "refs": targets},
+        as_json,
+        "\n".join([*contents.roots, *(f"{oid} {ref}" for ref, oid in targets.items())]),
+    )

@@ -11,8 +11,8 @@ def update_ref(store: Store, ref: str, new: str | None, expected: str | None = r
     """Point a ref at an object, or delete it for None. An `expected` of None means absent."""
     if expected not in (None, refs.ANY) and not ids.is_id(expected):
         expected = rev_parse(store, str(expected))
-    with store.batch() as batch:
-        refs.move(batch, ref, None if new is None else rev_parse(store, new), expected)
+    with store.batch() as transaction:
+        refs.move(transaction, ref, None if new is None else rev_parse(store, new), expected)
 
 
 @click.command("update-ref")

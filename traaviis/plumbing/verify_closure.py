@@ -2,44 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from traaviis.objects import ids
-from traaviis.objects.links import as_root, closure
-from traaviis.objects.refusal import Disagreement, Refusal
-from traaviis.objects.store import Objects, Store
-from traaviis.plumbing.console import json_option, print_json, say
+from traaviis.formats.exports import ExportReader
+from traaviis.objects.links import Closure, verify_closure
+from traaviis.objects.refusal import Disagreement
+from traaviis.objects.store import Store
 from traaviis.plumbing.rev_parse import rev_parse
-from traaviis.substrates.exports import Importer
+from traaviis.terminal.console import json_option, print_json, say
 
-
-@dataclass
-class Closure:
-    objects: int = 0
-    # What is wrong, by the id at fault.
-    faults: dict[str, str] = field(default_factory=dict)
-
-
-def verify_closure(objects: Objects, roots: Iterable[str], *, indexes: bool = True) -> Closure:
-    """With `indexes`, a blob among the roots is followed if it is an evaluation or the like."""
-    found = Closure()
-
-    def note(oid: str, fault: Refusal) -> None:
-        found.faults[oid] = str(fault)
-
-    for oid in closure(objects, map(as_root, roots) if indexes else roots, on_fault=note):
-        found.objects += 1
-        if ids.kind_of(oid) == ids.BLOB:  # Documents are checked as their links are read.
-            try:
-                for _ in objects.stream(oid):
-                    pass
-            except Refusal as fault:
-                note(oid, fault)
-    return found
+__all__ = ["verify_closure"]
 
 
 @click.command("verify-closure")
@@ -58,7 +33,7 @@ def command(names: tuple[str, ...], as_json: bool) -> int:
         with contextlib.ExitStack() as stack:
             store = stack.enter_context(Store.temporary() if exported else Store())
             try:
-                root = Importer(store).read(Path(name)) if exported else rev_parse(store, name)
+                root = ExportReader(store).read(Path(name)) if exported else rev_parse(store, name)
             except Disagreement as fault:
                 total.faults[name] = str(fault)
                 continue

@@ -9,8 +9,8 @@ from traaviis.objects import paths
 from traaviis.objects.refusal import TaskFault
 from traaviis.objects.store import Store
 from traaviis.objects.trees import TreeBuilder
-from traaviis.plumbing.console import say
 from traaviis.substrates.repository import freeze
+from traaviis.terminal.console import say
 
 
 def write_snapshot(
@@ -19,14 +19,14 @@ def write_snapshot(
     """Freeze a folder, or with `revision` that commit of its repository. Return the id."""
     root = Path(root).resolve()
     own = [str(store.path.relative_to(root))] if store.path.is_relative_to(root) else []
-    with store.batch() as batch:
+    with store.batch() as transaction:
         excluded = paths.matcher([*exclude, *own])
         if revision is None:
-            snapshot_id = freeze.freeze_folder(batch, root, excluded, exclude)
+            snapshot_id = freeze.freeze_folder(transaction, root, excluded, exclude)
         else:
-            tree = TreeBuilder(batch)
+            tree = TreeBuilder(transaction)
             document = tree.document(exclude, freeze.add_revision(tree, root, revision, excluded))
-            snapshot_id = batch.put_document("snap", document) if len(tree) else None
+            snapshot_id = transaction.put_document("snap", document) if len(tree) else None
         if snapshot_id is None:
             raise TaskFault(
                 "SUBJECT_EMPTY", f"{root} holds no file", "check the path and .gitignore"

@@ -1,20 +1,23 @@
 """`check`: find bad tasks before an agent is paid for."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from traaviis.plumbing.check_tasks import TaskCheck, check_tasks
-from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.open_environment import open_environment, store_for
-from traaviis.plumbing.options import confinement_options
-from traaviis.plumbing.pools import Pool
-from traaviis.porcelain.cluster import pool_option
-from traaviis.report.summary import counted
+from traaviis.adapters.ray.option import pool_option
+from traaviis.plumbing.check_task import TaskCheck, check_tasks
+from traaviis.plumbing.open_environment import open_environment
+from traaviis.runs.harness import Harness, Pool
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import json_option, print_json, say
+from traaviis.terminal.figures import counted
+from traaviis.terminal.options import confinement_options
+from traaviis.terminal.run_options import split_option
+from traaviis.terminal.stores import store_for
 
 _MAX_LISTED = 10
 
@@ -29,7 +32,7 @@ def check(
 ) -> list[TaskCheck]:
     """Run each task's tests `repeat` times as it is, and as often with its solution."""
     opened = open_environment(harness.store, environment)
-    return check_tasks(harness, opened, split, repeat, on_result)
+    return check_tasks(harness, opened, opened.tasks(split), repeat, on_result)
 
 
 def _print_check(result: TaskCheck, *, err: bool) -> None:
@@ -46,19 +49,18 @@ def _print_check(result: TaskCheck, *, err: bool) -> None:
 
 @click.command("check")
 @click.argument("environment", metavar="ENV")
-@click.option("--split", default="all", show_default=True)
+@split_option
 @click.option("--repeat", type=click.IntRange(1, 1000), default=3, show_default=True)
 @pool_option
 @json_option
 @confinement_options
 def command(
     environment: str,
-    split: str,
-    repeat: int,
     jobs: int | None,
-    pool: Pool,
+    pool: Pool | None,
     as_json: bool,
     confinement: Confinement,
+    **options: Any,
 ) -> int:
     """Check that each task's solution passes, that doing nothing fails, and that repeats agree.
 
@@ -69,13 +71,8 @@ def command(
       trvs check lab
     """
     with store_for(environment) as store, Harness(store, confinement, jobs, pool=pool) as harness:
-        results = check(
-            harness,
-            environment,
-            split=split,
-            repeat=repeat,
-            on_result=lambda result: _print_check(result, err=as_json),
-        )
+        heard = functools.partial(_print_check, err=as_json)
+        results = check(harness, environment, on_result=heard, **options)
     good = sum(result.status == "ok" for result in results)
     if as_json:
         print_json({"ok": good == len(results), "tasks": [asdict(result) for result in results]})

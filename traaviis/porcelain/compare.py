@@ -1,21 +1,17 @@
 """`compare`: which of two evaluations, or two episodes, is better."""
 
-import contextlib
 from pathlib import Path
 
 import click
 
-from traaviis.objects import files, layout
+from traaviis.objects import files
 from traaviis.objects.canonical import Document, pretty
-from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Store
-from traaviis.plumbing import find_runs
-from traaviis.plumbing.console import json_option, print_json, say, table
-from traaviis.plumbing.options import confinement_options
-from traaviis.report import comparison
-from traaviis.report.paired import paired_sentence, verdict
-from traaviis.report.summary import figure, sentences
+from traaviis.plumbing.diff_results import diff_results, rescore_advice
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import json_option, print_json, say, table
+from traaviis.terminal.figures import figure, paired_sentence, sentences, verdict
+from traaviis.terminal.options import confinement_options
 
 _MAX_LISTED = 30
 
@@ -27,38 +23,7 @@ def compare(
     confinement: Confinement | None = None,
 ) -> Document:
     """Compare two evaluations (names or exported folders), or two episodes (ids or folders)."""
-    with contextlib.ExitStack() as stack:
-        if store is None and layout.exists(layout.locate()):
-            store = stack.enter_context(Store())
-        one, other = (find_runs.find_index(store, name) for name in (left, right))
-        if one is None and other is None:
-            from traaviis.plumbing.replay import sources
-
-            found = stack.enter_context(sources(store, confinement, None))
-            return comparison.of_episodes(*found.closed_pair(left, right))
-    if one is None or other is None:
-        raise UsageFault(
-            "KIND_MISMATCH",
-            f"{right if one else left} is not an evaluation, and {left if one else right} is",
-            "compare two evaluations, or two episodes; `trvs log` lists the names",
-        )
-    report = comparison.of_evaluations(one, other)
-    if report["paired"] is None and report["rescored_apart"]:
-        raise UsageFault(
-            "TASK_MISMATCH", "they share no task", _rescore_advice(report, left, right)
-        )
-    if report["paired"] is None:
-        raise UsageFault(
-            "TASK_MISMATCH",
-            f"no task is scored in both {left} and {right}",
-            "evaluate both on the same environment and split",
-        )
-    return report
-
-
-def _rescore_advice(report: Document, left: str | Path, right: str | Path) -> str:
-    moved, other = (left, right) if report["rescored_apart"][0] == "left" else (right, left)
-    return f"{moved} was rescored; run `trvs rescore {other}` with the same --reward or --env"
+    return diff_results(left, right, store, confinement)
 
 
 def _print_evaluations(report: Document, left: str, right: str) -> None:
@@ -88,7 +53,7 @@ def _print_evaluations(report: Document, left: str, right: str) -> None:
         if len(rows) > _MAX_LISTED:
             say(f"  and {len(rows) - _MAX_LISTED} more; --json lists them all")
     if report["rescored_apart"]:
-        say(f"\nnote: {_rescore_advice(report, left, right)}")
+        say(f"\nnote: {rescore_advice(report, left, right)}")
 
 
 def _print_episodes(report: Document) -> None:

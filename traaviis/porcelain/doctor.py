@@ -1,20 +1,10 @@
 """`doctor`: what this machine can do, and how to get what it lacks."""
 
-import platform
-import shutil
-
 import click
 
-from traaviis import __version__
-from traaviis.engine.engines import load_engine
-from traaviis.objects import layout
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Refusal, StoreMissing
-from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say, table
-from traaviis.plumbing.options import require_linux
-from traaviis.sandbox.launch import Confinement
-from traaviis.sandbox.sandbox import Sandbox
+from traaviis.plumbing.probe_machine import probe_machine
+from traaviis.terminal.console import json_option, print_json, say, table
 
 _HOW_TO_GET_A_SANDBOX = """\
 To get a sandbox:
@@ -33,33 +23,7 @@ To get a sandbox:
 
 def doctor() -> Document:
     """Describe this installation. A missing part is reported, and is no failure."""
-    sandbox: Document = {"available": False, "program": shutil.which("bwrap")}
-    try:
-        require_linux()
-        with Sandbox(Confinement()) as found:
-            sandbox |= {"available": True, "workspaces": "overlay" if found.overlays else "copy"}
-            cache: str | None = str(found.cache.root)
-    except Refusal as refusal:
-        sandbox["problem"], cache = refusal.cause, None
-    store: Document = {"path": str(layout.locate()), "format": None}
-    try:
-        with Store():
-            store["format"] = layout.FORMAT
-    except Refusal as refusal:
-        store["problem"] = None if isinstance(refusal, StoreMissing) else refusal.cause
-    try:
-        engine = load_engine().info()
-    except Refusal as refusal:
-        engine = {"engine": None, "engine_problem": f"{refusal.cause}; {refusal.hint}"}
-    return {
-        **engine,
-        "traaviis": __version__,
-        "python": platform.python_version(),
-        "git": shutil.which("git"),
-        "sandbox": sandbox,
-        "store": store,
-        "cache": cache,
-    }
+    return probe_machine()
 
 
 def _engine_rows(found: Document) -> list[list[str]]:

@@ -1,28 +1,28 @@
 """`eval-one`: one episode."""
 
+import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
+from traaviis.agents.agent import Agent
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.refusal import MachineFault, Refusal
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.find_task import find_task
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.options import AgentCommand, agent_options, confinement_options
-from traaviis.plumbing.runs import Header, Run, Slot
+from traaviis.plumbing.cat_object import cat_object
+from traaviis.plumbing.plan_evaluation import plan_task
 from traaviis.plumbing.score import EXIT_CODES
-from traaviis.porcelain.filling import Evaluation, exporter_for, fill
-from traaviis.porcelain.progress import Progress
-from traaviis.porcelain.run_options import name_option
-from traaviis.report.summary import figure
+from traaviis.plumbing.write_evaluation import Evaluation, write_evaluation
+from traaviis.runs.harness import Harness
 from traaviis.sandbox.launch import Confinement
-from traaviis.substrates.agents import AdmittedAgent, Agent
+from traaviis.terminal.console import json_option, print_json, say
+from traaviis.terminal.figures import figure
+from traaviis.terminal.options import AgentCommand, agent_options, confinement_options
+from traaviis.terminal.run_options import name_option
 
 
 def eval_one(
@@ -34,26 +34,14 @@ def eval_one(
     output: str | Path | None = None,
 ) -> tuple[Document, Evaluation]:
     """Return the episode's receipt, and the evaluation of one entry that keeps it."""
-    store = harness.store
-    found = find_task(store, task)
-    exporter = exporter_for(harness, output, found.origin)
-    admitted, spec = AdmittedAgent(agent, harness.sandbox), load(store, found.id, TaskSpec)
-    header = Header(
-        label=found.name,
-        task_ids=[found.id],
-        substrate_profile=spec.substrate_profile,
-        subject=spec.subject,
-        agent=admitted.identity(),
-        runner=harness.sandbox.facts(),
-    )
-    with Run.begin(store, header, name) as run:
-        slots = [Slot(found.id, found.name, 1)]
-        evaluation = fill(harness, run, slots, admitted, exporter, Progress())
+    plan = plan_task(harness.store, task)
+    evaluation = write_evaluation(harness, plan, agent, name=name, output=output)
     [entry] = evaluation.index["episodes"]
     if entry["episode_id"] is None:
         code, _, rest = entry["error"].removeprefix("[").partition("] ")
         raise Refusal(code, rest, "no episode was made; run it again once that is mended")
-    return ids.with_id(entry["episode_id"], store.document(entry["episode_id"])), evaluation
+    receipt = json.loads(cat_object(harness.store, entry["episode_id"]))
+    return ids.with_id(entry["episode_id"], receipt), evaluation
 
 
 @click.command("eval-one", cls=AgentCommand)
@@ -64,12 +52,7 @@ def eval_one(
 @agent_options
 @confinement_options
 def command(
-    task: str,
-    name: str | None,
-    output: str | None,
-    as_json: bool,
-    agent: Agent,
-    confinement: Confinement,
+    task: str, output: str | None, as_json: bool, confinement: Confinement, **options: Any
 ) -> int:
     """Run an agent on one task: an id, a ref, a task.json or a one-task package.
 
@@ -81,7 +64,7 @@ def command(
       trvs eval-one lab/fix-median --agent python3 agent.py
     """
     with Store(create=os.path.exists(task)) as store, Harness(store, confinement, 1) as harness:
-        receipt, evaluation = eval_one(harness, task, agent, name=name, output=output)
+        receipt, evaluation = eval_one(harness, task, output=output, **options)
     [entry] = evaluation.index["episodes"]
     for_program = as_json or not sys.stdout.isatty()
     if for_program:

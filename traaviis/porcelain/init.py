@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from traaviis.objects import files, trees
+from traaviis.objects import files
 from traaviis.objects.refusal import UsageFault
-from traaviis.plumbing.console import json_option, print_json, say, table
+from traaviis.terminal.console import json_option, print_json, say, table
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 
@@ -37,9 +37,9 @@ def init(
         for path, entry in files.walk(_TEMPLATES / template, lambda _, e: e.name != "__pycache__"):
             if entry.is_file():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                trees.write_file(str(folder / path), [Path(entry).read_bytes()], "0644")
+                (folder / path).write_bytes(Path(entry).read_bytes())
         if "task" not in tomllib.loads((folder / "env.toml").read_text("utf-8")):
-            from traaviis.plumbing.generate_tasks import generate_tasks
+            from traaviis.adapters.generated_tasks import generate_tasks
 
             generate_tasks(folder, template, seed, tasks)
         return sorted(path for path, entry in files.walk(folder) if entry.is_file())

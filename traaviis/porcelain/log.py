@@ -4,24 +4,16 @@ import itertools
 
 import click
 
-from traaviis.objects import refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.store import Store
-from traaviis.plumbing import runs
-from traaviis.plumbing.console import json_option, print_json, say, table
-from traaviis.plumbing.find_runs import Kept, describe_run
-from traaviis.porcelain.printing import result_of
+from traaviis.plumbing.list_runs import list_runs
+from traaviis.terminal.console import json_option, print_json, say, table
+from traaviis.terminal.printing import result_of
 
 
 def log(store: Store, limit: int | None = 20) -> list[Document]:
     """Describe the newest runs. A batch stands for its candidates' evaluations."""
-    found = (Kept(*row) for row in runs.latest(store, "evals/", "batches/"))
-    own = (
-        kept
-        for kept in found
-        if "/" not in kept.name or not refs.read(store, f"batches/{kept.name.partition('/')[0]}")
-    )
-    return [describe_run(store, kept) for kept in itertools.islice(own, limit)]
+    return list(itertools.islice(list_runs(store), limit))
 
 
 @click.command("log")

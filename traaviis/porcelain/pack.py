@@ -2,17 +2,18 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
 from traaviis.objects import files, ids
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json, say, table
-from traaviis.plumbing.open_environment import Environment, describe, name_environment
-from traaviis.plumbing.write_environment import write_environment, write_package
+from traaviis.plumbing.checkout_environment import checkout_environment
+from traaviis.plumbing.open_environment import Environment
+from traaviis.plumbing.write_environment import Source, read_source, write_environment
 from traaviis.sandbox.launch import Confinement
-from traaviis.substrates.answers import answers_of
-from traaviis.substrates.authoring import Source, read_source
+from traaviis.terminal.console import json_option, print_json, say, table
+from traaviis.terminal.options import locking_options
 
 _MAX_LISTED = 20
 
@@ -25,31 +26,21 @@ def pack(
     relock: bool = False,
     confinement: Confinement | None = None,
 ) -> Environment:
-    source = source if isinstance(source, Source) else read_source(source)
-    package = [Path(destination).resolve()] if destination else []
-    for folder in package:
-        files.require_vacant(folder)
-    with store.batch() as batch:
-        environment = write_environment(
-            batch, source, confinement or Confinement(), relock=relock, save_lock=True
-        )
-        for folder in package:
-            write_package(batch, str(environment.labels.bundle_id), folder)
-        name_environment(batch, environment, [*answers_of(source), *package])
+    """Write an environment into the store, and with `destination` out as a package too."""
+    if destination:
+        files.require_vacant(Path(destination))
+    environment = write_environment(store, source, relock=relock, confinement=confinement)
+    if destination:
+        checkout_environment(store, environment, destination)
     return environment
 
 
 @click.command("pack")
 @click.argument("folder", metavar="DIR")
 @click.argument("destination", metavar="[DEST]", required=False)
-@click.option(
-    "--relock", is_flag=True, help="Renew env.lock: today's Python, and the newest releases."
-)
-@click.option("--trusted-local", is_flag=True, help="Need no sandbox. Only wheels can be locked.")
+@locking_options
 @json_option
-def command(
-    folder: str, destination: str | None, relock: bool, trusted_local: bool, as_json: bool
-) -> None:
+def command(folder: str, destination: str | None, as_json: bool, **options: Any) -> None:
     """Freeze the environment that DIR/env.toml describes. DEST also gets it as a package.
 
     DIR/env.lock records each task's Python and packages. Keep it in git.
@@ -63,10 +54,9 @@ def command(
     if destination:
         files.require_vacant(Path(destination))
     with Store(create=True) as store:
-        confinement = Confinement(trusted_local=trusted_local)
-        environment = pack(store, source, destination, relock=relock, confinement=confinement)
+        environment = pack(store, source, destination, **options)
     if as_json:
-        print_json(describe(environment))
+        print_json(environment.description())
         return
     names = sorted((name, ids.short(task)) for task, name in environment.task_names().items())
     say(f"packed {environment.name}: {environment.id}", bold=True)

@@ -2,22 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import Any, Unpack
 
 import click
 
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.options import confinement_options, jobs_option
-from traaviis.plumbing.plan_rescoring import plan_rescoring
-from traaviis.plumbing.runs import Run
-from traaviis.porcelain.filling import Evaluation, exporter_for, fill
-from traaviis.porcelain.printing import (
-    report_evaluation,
-)
-from traaviis.porcelain.progress import ConsoleProgress, Progress
-from traaviis.porcelain.run_options import name_option, output_option, resume_option
+from traaviis.plumbing.read_attempts import read_attempts
+from traaviis.plumbing.write_evaluation import Evaluation, Keeping, write_evaluation
+from traaviis.runs.harness import Harness
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import json_option
+from traaviis.terminal.options import confinement_options, jobs_option, rescoring_options
+from traaviis.terminal.printing import report_evaluation
+from traaviis.terminal.progress import ConsoleProgress
+from traaviis.terminal.run_options import name_option, output_option, resume_option
 
 
 def rescore(
@@ -26,24 +24,15 @@ def rescore(
     *,
     reward: str | Path | None = None,
     environment: str | Path | None = None,
-    name: str | None = None,
-    resume: bool = False,
-    output: str | Path | None = None,
-    progress: Progress | None = None,
+    **keeping: Unpack[Keeping],
 ) -> Evaluation:
     """Score an evaluation or an episode again, as a new evaluation. The old one stays."""
-    store = harness.store
-    plan = plan_rescoring(store, source, reward=reward, environment=environment)
-    plan.header.runner = harness.sandbox.facts()
-    exporter = exporter_for(harness, output)
-    with Run.begin(store, plan.header, name, resume=resume) as run:
-        return fill(harness, run, plan.slots, plan.attempt, exporter, progress or Progress())
+    plan, attempts = read_attempts(harness.store, source, reward=reward, environment=environment)
+    return write_evaluation(harness, plan, attempts, **keeping)
 
 
 @click.command("rescore")
-@click.argument("source", metavar="NAME|EPISODE")
-@click.option("--reward", metavar="FILE", help="Another reward, as TOML or JSON.")
-@click.option("--env", "environment", metavar="ENV", help="An environment with corrected tasks.")
+@rescoring_options
 @name_option
 @resume_option
 @jobs_option
@@ -51,15 +40,7 @@ def rescore(
 @json_option
 @confinement_options
 def command(
-    source: str,
-    reward: str | None,
-    environment: str | None,
-    name: str | None,
-    resume: bool,
-    jobs: int | None,
-    output: str | None,
-    as_json: bool,
-    confinement: Confinement,
+    source: str, jobs: int | None, as_json: bool, confinement: Confinement, **options: Any
 ) -> int:
     """Score a kept evaluation or episode again, with no agent, as a new evaluation.
 
@@ -72,14 +53,5 @@ def command(
       trvs rescore first --env lab
     """
     with Store(create=os.path.isdir(source)) as store, Harness(store, confinement, jobs) as harness:
-        evaluation = rescore(
-            harness,
-            source,
-            reward=reward,
-            environment=environment,
-            name=name,
-            resume=resume,
-            output=output,
-            progress=ConsoleProgress(),
-        )
-    return report_evaluation(evaluation, output, as_json)
+        evaluation = rescore(harness, source, progress=ConsoleProgress(), **options)
+    return report_evaluation(evaluation, options["output"], as_json)

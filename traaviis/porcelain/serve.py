@@ -3,75 +3,18 @@
 import contextlib
 import os
 import sys
-import threading
-import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import click
 
+from traaviis.adapters.serving import serving
 from traaviis.objects.refusal import extra_missing
-from traaviis.objects.store import Store
-from traaviis.plumbing.console import say
-from traaviis.plumbing.desk import Desk
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.open_environment import Environment, open_environment, store_for
-from traaviis.plumbing.options import confinement_options, jobs_option
-from traaviis.plumbing.plan_run import header_of, reward_range
-from traaviis.plumbing.runs import Run
-from traaviis.porcelain.run_options import name_option
-from traaviis.report.summary import summarize
+from traaviis.plumbing.open_environment import open_environment
 from traaviis.sandbox.launch import Confinement
-
-
-@contextlib.contextmanager
-def serving(
-    store: Store,
-    environment: str | Path | Environment,
-    *,
-    split: str = "all",
-    name: str | None = None,
-    max_sessions: int = 256,
-    idle_seconds: float = 900,
-    jobs: int | None = None,
-    confinement: Confinement | None = None,
-) -> Iterator[Desk]:
-    """Admit an environment, and yield the desk that keeps its episodes as `evals/NAME`."""
-    opened = open_environment(store, environment)
-    with Harness(store, confinement, max_sessions) as harness:
-        harness.sandbox.hide(filter(None, [opened.origin]))
-        header = header_of(harness, opened, split)
-        header.served = True
-        with Run.begin(store, header, name) as run:
-            scorers = jobs or len(os.sched_getaffinity(0))
-            desk = Desk(
-                harness,
-                opened,
-                run,
-                max_sessions=max_sessions,
-                idle_seconds=idle_seconds,
-                scorers=scorers,
-            )
-            stopping = threading.Event()
-
-            def expire() -> None:
-                while not stopping.wait(min(idle_seconds / 4, 5)):
-                    try:
-                        desk.expire()
-                    except Exception as failure:
-                        warnings.warn(f"idle episodes were not closed: {failure}", stacklevel=1)
-
-            threading.Thread(target=expire, daemon=True).start()
-            try:
-                yield desk
-            finally:
-                stopping.set()
-                desk.close_all()
-                header.planned = len(run.records)
-                index = run.index(harness.registry.runtime_context())
-                summary = summarize(index["episodes"], 1, reward_range(store, desk.tasks))
-                run.seal(index | {"summary": summary})
+from traaviis.terminal.console import say
+from traaviis.terminal.options import confinement_options, jobs_option
+from traaviis.terminal.run_options import name_option, split_option
+from traaviis.terminal.stores import store_for
 
 
 @click.command("serve")
@@ -82,7 +25,7 @@ def serving(
 )
 @click.option("--jsonl", is_flag=True, help="Speak JSON lines, on stdio.")
 @click.option("--http", is_flag=True, help="With --mcp: serve HTTP, at /mcp.")
-@click.option("--split", default="all", show_default=True)
+@split_option
 @click.option("--task", help="With --jsonl: start this task at once.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Others need TRVS_API_KEY.")
 @click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one.  [default: 8080]")
@@ -141,7 +84,7 @@ def command(
         # Each session may wait on one call, and closing one needs a thread too.
         pool = ThreadPoolExecutor(2 * max_sessions)
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        desk = stack.enter_context(
+        server = stack.enter_context(
             serving(
                 store,
                 opened,
@@ -157,12 +100,12 @@ def command(
         if on_http:
             shown = f"[{host}]" if ":" in host else host
             where = f"http://{shown}:{listener.getsockname()[1]}{'/mcp' if mcp else ''}"
-        say(f"serving {opened.name} on {where}, keeping episodes in {desk.run.name}", err=True)
+        say(f"serving {opened.name} on {where}, keeping episodes in {server.run.name}", err=True)
         with contextlib.suppress(KeyboardInterrupt):
             if on_http:
-                app = (protocol if mcp else standard).application(desk, pool)
-                web.run(app, address, listener, desk.close_all)
+                app = (protocol if mcp else standard).application(server, pool)
+                web.run(app, address, listener, server.close_all)
             elif mcp:
-                protocol.serve_stdio(desk, pool)
+                protocol.serve_stdio(server, pool)
             else:
-                lines.serve_lines(desk, sys.stdin.buffer, sys.stdout.buffer, task)
+                lines.serve_lines(server, sys.stdin.buffer, sys.stdout.buffer, task)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import click
 
-from traaviis.kernel.replay import Replay
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import json_option, print_json
-from traaviis.plumbing.options import confinement_options, jobs_option
-from traaviis.plumbing.replay import EXIT_CODES, overall, sources
-from traaviis.porcelain.printing import print_replay
+from traaviis.plumbing.replay_episode import Replay, replaying
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import json_option, print_json
+from traaviis.terminal.options import confinement_options, jobs_option
+from traaviis.terminal.printing import REPLAY_EXIT_CODES, overall, print_replay
 
 
 def verify_episodes(
@@ -22,8 +21,8 @@ def verify_episodes(
     jobs: int | None = None,
 ) -> list[Replay]:
     """Replay episodes, each an id in the store or an exported folder, which needs no store."""
-    with sources(store, confinement, jobs) as found:
-        return found.replay_all(episodes)
+    with replaying(episodes, store, confinement, jobs) as results:
+        return [replay for _, replay in results]
 
 
 @click.command("verify-episode")
@@ -50,4 +49,4 @@ def command(
     else:
         for name, replay in zip(episodes, replays, strict=True):
             print_replay(name, replay)
-    return EXIT_CODES[outcome]
+    return REPLAY_EXIT_CODES[outcome]

@@ -1,51 +1,28 @@
 """`verify-eval`: replay every episode of an evaluation, and derive its totals again."""
 
-import contextlib
-import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from traaviis.kernel.replay import Replay
-from traaviis.objects import ids
+from traaviis.adapters.ray.option import pool_option
 from traaviis.objects.canonical import Document
-from traaviis.objects.refusal import Disagreement, EvidenceFault, UsageFault
+from traaviis.objects.refusal import Disagreement
 from traaviis.objects.store import Store
-from traaviis.plumbing import audit_run, find_runs
-from traaviis.plumbing.console import json_option, print_json, say
-from traaviis.plumbing.find_runs import Kept
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.options import confinement_options
-from traaviis.plumbing.plan_run import reward_range
-from traaviis.plumbing.pools import Pool
-from traaviis.plumbing.replay import EXIT_CODES, Replayer, overall
-from traaviis.porcelain.cluster import pool_option
-from traaviis.porcelain.printing import (
-    print_replay,
-)
-from traaviis.report.batches import batch_untruths
-from traaviis.report.summary import counted, figure, sentences, summarize
+from traaviis.plumbing.audit_run import Audit, audit_run, episodes_of, open_run
+from traaviis.plumbing.replay_episode import replay_episodes
+from traaviis.runs.harness import Harness, Pool
 from traaviis.sandbox.launch import Confinement
+from traaviis.terminal.console import json_option, print_json, say
+from traaviis.terminal.figures import counted, figure, sentences
+from traaviis.terminal.options import confinement_options
+from traaviis.terminal.printing import REPLAY_EXIT_CODES, print_replay
 
 _MAX_LISTED = 20
 _MAX_COMMAND = 500
-
-
-@dataclass
-class Audit:
-    ref: str | None = None
-    outcome: str = "closed"
-    # What the kept documents say that does not follow from the receipts.
-    faults: list[str] = field(default_factory=list)
-    # The replays that did not close.
-    open_replays: list[Replay] = field(default_factory=list)
-    replayed: int = 0
-    # Each evaluation's `env_id`, `split` and `repeat`, with `totals` and `summary` as derived,
-    # and its history: `agents`, `reruns`, `retries` and `rescored`.
-    evaluations: dict[str, Document] = field(default_factory=dict)
 
 
 def verify_eval(
@@ -56,57 +33,14 @@ def verify_eval(
     pool: Pool | None = None,
 ) -> Audit:
     """Check an evaluation or a batch: a name in the store, or an archive, which needs none."""
-    with contextlib.ExitStack() as stack:
-        if os.path.isfile(name):
-            store = stack.enter_context(Store.temporary())
-            try:
-                name = audit_run.unpack_run(store, Path(name))
-            except Disagreement as fault:
-                return Audit(None, "mismatch", [str(fault)])
-        store = store or stack.enter_context(Store())
-        kept = find_runs.require_run(store, str(name))
-        harness = Harness(store, confinement, jobs, replaying=True, pool=pool)
-        replayer = Replayer(stack.enter_context(harness))
-        audit = Audit(kept.ref)
-        try:
-            _audit(replayer, kept, audit)
-        except (EvidenceFault, UsageFault) as fault:
-            # The names and the splits that are used here come from the evaluation itself.
-            audit.faults.append(str(fault))
-    outcomes = [replay.outcome for replay in audit.open_replays]
-    audit.outcome = "mismatch" if audit.faults else overall(outcomes)
-    return audit
-
-
-def _audit(replayer: Replayer, kept: Kept, audit: Audit) -> None:
-    store = replayer.harness.store
-    parts = find_runs.evaluations_of(store, kept)
-    indexes = {key: find_runs.read_index(store, part) for key, part in parts.items()}
-    entries = {key: audit_run.entries_of(index, key) for key, index in indexes.items()}
-    episodes = {entry.episode_id: None for each in entries.values() for entry in each}
-    replays = replayer.replay_all(filter(ids.is_id, map(str, episodes)))
-    audit.replayed = len(replays)
-    audit.open_replays = [replay for replay in replays if replay.outcome != "closed"]
-    for key, part in parts.items():
-        outcomes = audit_run.outcomes_of(store, entries[key])
-        derived = audit_run.derive_index(store, part, indexes[key], entries[key], outcomes)
-        bounds = reward_range(store, {entry.task_id for entry in entries[key]})
-        repeat = min(part.header.repeat, len(entries[key]))
-        derived["summary"] = summarize(derived["episodes"], repeat, bounds)
-        shown = ("env_id", "split", "repeat", "totals", "summary")
-        audit.evaluations[key] = {name: derived[name] for name in shown}
-        audit.evaluations[key] |= audit_run.history_of(store, part)
-        faults = (
-            *audit_run.gaps(store, part, entries[key], outcomes),
-            *audit_run.untruths(store, part, indexes[key], derived),
-            *audit_run.false_claims(store, part.header, entries[key]),
-        )
-        audit.faults += (f"{key}: {fault}" for fault in faults)
-    if kept.is_batch and not (audit.faults or audit.open_replays):
-        audit.faults += batch_untruths(replayer, kept, indexes)
-        audit.faults += audit_run.false_batch_claims(
-            kept.header, [p.header for p in parts.values()]
-        )
+    try:
+        with (
+            open_run(name, store) as (store, ref),
+            Harness(store, confinement, jobs, replaying=True, pool=pool) as harness,
+        ):
+            return audit_run(harness, ref, replay_episodes(harness, episodes_of(store, ref)))
+    except Disagreement as fault:
+        return Audit(None, "mismatch", [str(fault)])
 
 
 def _history(derived: Document) -> Iterator[str]:
@@ -133,9 +67,7 @@ def _history(derived: Document) -> Iterator[str]:
 @pool_option
 @json_option
 @confinement_options
-def command(
-    name: str, jobs: int | None, pool: Pool, as_json: bool, confinement: Confinement
-) -> int:
+def command(name: str, as_json: bool, **options: Any) -> int:
     """Replay every episode of an evaluation or a batch, and derive the totals again.
 
     Exits 0 only if every task and attempt of the split has an episode that closes.
@@ -144,10 +76,10 @@ def command(
     Example:
       trvs verify-eval first.trvs
     """
-    audit = verify_eval(name, None, confinement, jobs, pool)
+    audit = verify_eval(name, **options)
     if as_json:
         print_json(asdict(audit))
-        return EXIT_CODES[audit.outcome]
+        return REPLAY_EXIT_CODES[audit.outcome]
     for replay in audit.open_replays[:_MAX_LISTED]:
         print_replay("", replay)
     for fault in audit.faults[:_MAX_LISTED]:
@@ -159,4 +91,4 @@ def command(
         say("\n  ".join([f"{key}: {scope}", *sentences(derived["summary"]), *_history(derived)]))
     closed = audit.replayed - len(audit.open_replays)
     say(f"{audit.outcome}: {closed} of {audit.replayed} distinct episodes replay", bold=True)
-    return EXIT_CODES[audit.outcome]
+    return REPLAY_EXIT_CODES[audit.outcome]

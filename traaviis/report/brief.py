@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explainer, Explanation
-from traaviis.plumbing.runs import Record
+from traaviis.runs.explaining import Explainer, Explanation
+from traaviis.runs.records import Record
+from traaviis.terminal.console import printable
 
 _MAX_CHARACTERS = 1000
 
 
 class Brief(NamedTuple):
+    """An attempt in a few printable words."""
+
     reason: str
     failing_tests: str
     finding: str

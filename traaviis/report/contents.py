@@ -6,12 +6,17 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec import to_builtins
+
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.find_runs import Kept
-from traaviis.plumbing.runs import Record
-from traaviis.report.comparison import ranking
-from traaviis.report.paired import verdict
-from traaviis.report.summary import Bounds, counted, mean, sentences, summarize
+from traaviis.objects.refusal import UsageFault
+from traaviis.objects.store import Store
+from traaviis.runs.comparison import ranking
+from traaviis.runs.finding import StoredRun, evaluations_of, require_evaluation, require_run
+from traaviis.runs.index import reward_range
+from traaviis.runs.records import Record, read_records
+from traaviis.runs.summary import Bounds, mean, summarize
+from traaviis.terminal.figures import counted, sentences, verdict
 
 # Each figure that a record may note, and how it is said.
 SPENT = {
@@ -39,8 +44,10 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Contents:
-    kept: Kept
+class ReportData:
+    """What every format of a report is made from."""
+
+    kept: StoredRun
     bounds: Bounds
     ranking: list[Document]
     # By candidate, in the order of the ranking.
@@ -48,10 +55,10 @@ class Contents:
     rows: list[Row]
 
     @classmethod
-    def of(cls, kept: Kept, records: dict[str, list[Record]], bounds: Bounds) -> Contents:
+    def of(cls, kept: StoredRun, records: dict[str, list[Record]], bounds: Bounds) -> ReportData:
         indexes = {}
         for key, each in records.items():
-            entries = [record.entry() for record in each]
+            entries = to_builtins([record.entry() for record in each])
             summary = summarize(entries, kept.header.repeat, bounds)
             indexes[key] = {"episodes": entries, "summary": summary}
         places = ranking(indexes)
@@ -132,3 +139,19 @@ def spent(records: list[Record]) -> list[str]:
             share = f" ({len(values)} of {len(notes)} noted)" if len(values) < len(notes) else ""
             totals.append(form.format(math.fsum(values)) + share)
     return totals
+
+
+def gather(store: Store, name: str, attempt: int | None) -> ReportData:
+    """With `attempt`, take only that one at each task, of one evaluation."""
+    kept = (require_evaluation if attempt else require_run)(store, name)
+    # Records, since an index may be stale or have no summary.
+    records: dict[str, list[Record]] = {key: [] for key in kept.header.candidates}
+    for key, evaluation in evaluations_of(store, kept).items():
+        records[key] = read_records(store, evaluation.ref)
+    if attempt:
+        records = {key: [r for r in each if r.attempt == attempt] for key, each in records.items()}
+        if not any(records.values()):
+            cause = f"{kept.name} has no attempt number {attempt}"
+            raise UsageFault("ATTEMPT_UNKNOWN", cause, "see `trvs show` for its attempts")
+    task_ids = {record.task_id for each in records.values() for record in each}
+    return ReportData.of(kept, records, reward_range(store, task_ids))

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explanation, play_back
-from traaviis.plumbing.runs import Record
 from traaviis.report.brief import verify_command, whole_command
 from traaviis.report.contents import spent
+from traaviis.report.page_data import PageData
 from traaviis.report.replay import replay
-from traaviis.report.shelf import Shelf
+from traaviis.runs.explaining import Explanation, play_back
+from traaviis.runs.records import Record
+from traaviis.terminal.console import printable
 
 # A text or a replay is capped at an episode's share of this, within the two bounds below.
 _SHARED_CHARACTERS = 40_000_000
@@ -26,9 +26,11 @@ type Text = str | Iterable[str]
 
 
 class Details:
-    def __init__(self, store: Store, shelf: Shelf, attempts: int) -> None:
+    """Makes the page's tabs for each episode."""
+
+    def __init__(self, store: Store, page_data: PageData, attempts: int) -> None:
         self._store = store
-        self._shelf = shelf
+        self._page_data = page_data
         self._limit = max(_LEAST, min(_MOST, _SHARED_CHARACTERS // max(1, attempts)))
 
     def put(self, record: Record, found: Explanation | None) -> int:
@@ -55,7 +57,7 @@ class Details:
                 ),
                 "finding": self._blocks(_finding(found.finding or {}), f"{whole} --json"),
             }
-        return self._shelf.put(details)
+        return self._page_data.put(details)
 
     def _replay(self, record: Record, found: Explanation) -> Document | None:
         """Return the tab that an episode on a map has in place of a diff and a finding."""
@@ -63,7 +65,7 @@ class Details:
         if not (found.film and (played := play_back(self._store, task_id, film_id))):
             return None
         if kept := replay(*played, self._limit):
-            return {"replay": [{"replay": self._shelf.put(kept)}]}
+            return {"replay": [{"replay": self._page_data.put(kept)}]}
         steps, command = len(found.film["films"]), f"trvs show {record.episode_id} --step 1"
         return {"replay": [{"omitted": steps, "whole": command}]}
 
@@ -101,7 +103,7 @@ class Details:
                 head, tail = head + piece[:room], (tail + piece[room:])[-half:]
             if head:
                 parts = [head, tail] if cut > 0 else [head + tail]
-                number = self._shelf.put(list(map(printable, parts)))
+                number = self._page_data.put(list(map(printable, parts)))
                 note = {"cut": cut, "whole": whole} if cut > 0 else {}
                 blocks.append({"title": printable(title), "text": number, **note})
         return blocks

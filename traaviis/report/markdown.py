@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explainer
-from traaviis.plumbing.runs import Record
 from traaviis.report.brief import brief, explanation_of, verify_command
-from traaviis.report.contents import Contents, mean_of, outcome, remarks, spent
-from traaviis.report.summary import counted, figure
+from traaviis.report.contents import ReportData, mean_of, outcome, remarks, spent
+from traaviis.runs.explaining import Explainer
+from traaviis.runs.records import Record
+from traaviis.terminal.console import printable
+from traaviis.terminal.figures import counted, figure
 
 _MAX_ROWS = 500
 # Markup, and what starts a bare link, a mention or mathematics.
@@ -18,7 +18,7 @@ _SPECIAL = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\n": " ", "\t": " "})
 
 
-def render(store: Store, contents: Contents) -> Iterator[str]:
+def render(store: Store, contents: ReportData) -> Iterator[str]:
     yield f"# {escaped(contents.kept.name)}\n\n{escaped(', '.join(contents.facts()))}.\n"
     if warning := contents.warning():
         yield f"\n**{warning}**\n"

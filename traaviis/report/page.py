@@ -10,18 +10,18 @@ from string import Template
 
 from traaviis.objects.canonical import Document
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explainer
 from traaviis.report.brief import brief, explanation_of
-from traaviis.report.contents import Contents, outcome, remarks, spent
+from traaviis.report.contents import ReportData, outcome, remarks, spent
 from traaviis.report.details import Details
-from traaviis.report.shelf import Shelf
+from traaviis.report.page_data import PageData
+from traaviis.runs.explaining import Explainer
+from traaviis.terminal.console import printable
 
 _STYLES = ("page.css", "player.css")
 _SCRIPTS = ("common.js", "ranking.js", "player.js", "episode.js", "grid.js")
 
 
-def render(store: Store, contents: Contents) -> Iterator[str]:
+def render(store: Store, contents: ReportData) -> Iterator[str]:
     style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
     policy = (
         f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; "
@@ -29,8 +29,8 @@ def render(store: Store, contents: Contents) -> Iterator[str]:
     )
     title = html.escape(printable(contents.kept.name))
     yield Template(_asset("page.html")).substitute(policy=policy, style=style, title=title)
-    shelf, explainer = Shelf(), Explainer(store)
-    details = Details(store, shelf, contents.attempts)
+    page_data, explainer = PageData(), Explainer(store)
+    details = Details(store, page_data, contents.attempts)
     reasons: dict[str, int] = {}
     tasks = []
     for row in contents.rows:
@@ -51,18 +51,23 @@ def render(store: Store, contents: Contents) -> Iterator[str]:
                         "details": details.put(record, found),
                     }
                 )
-                if shelf.is_full:
-                    yield _chunk(shelf)
+                if page_data.is_full:
+                    yield _chunk(page_data)
         tasks.append({"name": printable(row.name), "disputed": row.disputed, "attempts": attempts})
-    yield _chunk(shelf)
-    data = {**_overview(contents), "tasks": tasks, "reasons": [*reasons], "starts": shelf.starts}
+    yield _chunk(page_data)
+    data = {
+        **_overview(contents),
+        "tasks": tasks,
+        "reasons": [*reasons],
+        "starts": page_data.starts,
+    }
     # With no `<`, nothing in the data can end its element or open a comment.
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     yield f'<script type="application/json" id="data">{text}</script>\n'
     yield f"<script>{script}</script>\n"
 
 
-def _overview(contents: Contents) -> Document:
+def _overview(contents: ReportData) -> Document:
     return {
         "facts": list(map(printable, contents.facts())),
         "warning": contents.warning(),
@@ -84,8 +89,8 @@ def _overview(contents: Contents) -> Document:
     }
 
 
-def _chunk(shelf: Shelf) -> str:
-    return f'<script type="text/plain" class="chunk">{shelf.pack()}</script>\n'
+def _chunk(page_data: PageData) -> str:
+    return f'<script type="text/plain" class="chunk">{page_data.pack()}</script>\n'
 
 
 def _asset(name: str) -> str:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.console import printable
-from traaviis.report.looks import look_of
 from traaviis.substrates.world.playback import Frame
+from traaviis.terminal.console import printable
+from traaviis.terminal.map_cells import kind_of_cell
 
 
 def replay(legend: Mapping[str, str], frames: Iterator[Frame], limit: int) -> Document | None:
@@ -31,7 +31,7 @@ def replay(legend: Mapping[str, str], frames: Iterator[Frame], limit: int) -> Do
         size += _size(step)
         if size > limit:
             return None
-    keys = [[key, words, look_of(key, words)] for key, words in legend.items() if key in seen]
+    keys = [[key, words, kind_of_cell(key, words)] for key, words in legend.items() if key in seen]
     return {"legend": keys, "start": start, "moves": [*moves], "steps": steps}
 
 

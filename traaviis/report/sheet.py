@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterable, Iterator
 
 from traaviis.objects.store import Store
-from traaviis.plumbing.console import printable
-from traaviis.plumbing.explain import Explainer
 from traaviis.report.brief import Brief, brief, explanation_of
-from traaviis.report.contents import SPENT, Contents, noted, outcome
+from traaviis.report.contents import SPENT, ReportData, noted, outcome
+from traaviis.runs.explaining import Explainer
+from traaviis.terminal.console import printable
 
 _COLUMNS = (
     "candidate", "task", "attempt", "outcome", "reward", "ending", *SPENT, *Brief._fields,
@@ -16,7 +16,7 @@ _COLUMNS = (
 )  # fmt: skip
 
 
-def render(store: Store, contents: Contents) -> Iterator[str]:
+def render(store: Store, contents: ReportData) -> Iterator[str]:
     explainer = Explainer(store)
     yield line(_COLUMNS)
     for key, record in contents.each_attempt():

@@ -43,6 +43,8 @@ def unavailable(cause: str) -> Refusal:
 
 
 class Masks(NamedTuple):
+    """The host paths that a sandbox must not show."""
+
     # Folders among the system's to empty. A launch's own mounts may show parts of them again.
     projects: list[str]
     # What no mount may show.
@@ -85,12 +87,7 @@ class Bubblewrap:
         return self._run(launch, masks, limits, supervisor, [])
 
     def _run(
-        self,
-        launch: Launch,
-        masks: Masks,
-        limits: Limits,
-        supervisor: Supervisor,
-        root: list[str],
+        self, launch: Launch, masks: Masks, limits: Limits, supervisor: Supervisor, root: list[str]
     ) -> Outcome:
         """`root` mounts a `/` that holds the workspace. Without it, `/` is in memory."""
         words = self._words(launch, masks, limits, root)

@@ -45,7 +45,7 @@ class _Survey(NamedTuple):
     folders: list[tuple[str, int, int]]
 
 
-class Entry(Guarded):
+class CacheEntry(Guarded):
     """A cached folder. It is not trimmed for as long as this object lives."""
 
     def __init__(self, folder: Path, lock: int, survey: _Survey) -> None:
@@ -63,29 +63,31 @@ class Cache:
         self._in_use: weakref.WeakValueDictionary[str, Guarded] = weakref.WeakValueDictionary()
         self._thread = threading.local()
 
-    def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
+    def entry(self, kind: str, key: object, build: Callable[[Path], None]) -> CacheEntry:
         """Return the folder for `key`, calling `build` to fill one unless a sound one exists."""
         folder = self._folder(kind, key)
         lock = self._lock(folder.name, fcntl.LOCK_SH)
         try:
             survey = _if_sound(folder) or self._build(folder, build)
             with blaming():
-                entry = Entry(folder, lock, survey)
+                entry = CacheEntry(folder, lock, survey)
         except BaseException:
             os.close(lock)
             raise
         # One object for a folder, or a launch could not tell which of them to ask.
         held = self._in_use.get(str(entry.path))
-        if isinstance(held, Entry) and held.seal == entry.seal and held.is_present():
+        if isinstance(held, CacheEntry) and held.seal == entry.seal and held.is_present():
             return held
         self._in_use[str(entry.path)] = entry
         return entry
 
-    def shared(self, kind: str, key: object, build: Callable[[Path], None]) -> Entry:
+    def shared(self, kind: str, key: object, build: Callable[[Path], None]) -> CacheEntry:
         """Like `entry`, but one that is still in use is not checked again: that walks all of it."""
         held = self._in_use.get(str(self._folder(kind, key) / CONTENT))
         return (
-            held if isinstance(held, Entry) and held.is_present() else self.entry(kind, key, build)
+            held
+            if isinstance(held, CacheEntry) and held.is_present()
+            else self.entry(kind, key, build)
         )
 
     @property

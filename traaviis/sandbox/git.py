@@ -2,18 +2,16 @@
 
 import contextlib
 import os
-import re
 import subprocess
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from traaviis.objects import files
 from traaviis.objects.refusal import MachineFault, UsageFault
-from traaviis.sandbox.disturbance import FULL, disturbed
+from traaviis.sandbox.disturbance import disturbed, full_disk
 
 _MAX_SECONDS = 4 * 3600
-_NO_ROOM = re.compile("No space left on device|Out of diskspace|Disk quota exceeded")
 
 
 def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -51,8 +49,8 @@ def git(
             "GIT_MISSING", "git is not on PATH", "install git with the system's package manager"
         ) from cause
     said = " ".join(done.stderr.decode(errors="replace").split())
-    if done.returncode and _NO_ROOM.search(said):
-        raise disturbed(f"{FULL}: git in {folder}: {said}")
+    if done.returncode not in allowed and (full := full_disk([folder])):
+        raise disturbed(full)
     if done.returncode not in allowed:
         raise UsageFault(
             "GIT_FAILED", f"git in {folder}: {said}", "check the repository and revision"
@@ -83,3 +81,8 @@ def reading_blobs(repository: Path) -> Iterator[Callable[[str], Iterator[bytes]]
             yield blob
         finally:
             deadline.cancel()
+
+
+def git_folders(path: Path) -> Sequence[Path]:
+    """Return the `.git` entries that could hold a folder's history."""
+    return [above / ".git" for above in (path, *path.parents) if (above / ".git").exists()]

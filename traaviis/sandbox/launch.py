@@ -52,6 +52,8 @@ class Conversation(Protocol):
 
 @dataclass(frozen=True)
 class Launch:
+    """One program to run in a sandbox, and all that it may see."""
+
     argv: Sequence[str]
     timeout: float
     environment: Mapping[str, str] = field(default_factory=dict)

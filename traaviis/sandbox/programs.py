@@ -25,6 +25,8 @@ _MAX_LINKS = 40
 
 @dataclass(frozen=True)
 class Program:
+    """A host program, with the mounts that it needs in a sandbox."""
+
     path: str
     # A script's interpreter and its flags, when the host's PATH has to find it.
     interpreter: tuple[str, ...] = ()

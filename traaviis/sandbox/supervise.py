@@ -39,6 +39,8 @@ def memory_file(data: bytes) -> int:
 
 
 class Supervisor(NamedTuple):
+    """What all launches of a sandbox share, in order to be timed and stopped."""
+
     # A descriptor that becomes readable when every launch must stop.
     cancel: int
     reaper: Reaper

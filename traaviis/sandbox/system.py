@@ -7,7 +7,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from traaviis.sandbox.cache import Cache, Entry
+from traaviis.sandbox.cache import Cache, CacheEntry
 from traaviis.sandbox.launch import HOME, Mount
 
 USER_ID = 1000
@@ -79,7 +79,7 @@ def network_mounts() -> list[Mount]:
     return [Mount(os.path.realpath(name), name) for name in names if os.path.exists(name)]
 
 
-def etc(cache: Cache) -> Entry:
+def etc(cache: Cache) -> CacheEntry:
     """Return the sandboxes' `/etc`. It is a copy because one mount is quicker than twenty."""
     sources = sorted(path for pattern in _COPIED for path in glob.glob(f"/etc/{pattern}"))
 

@@ -21,6 +21,8 @@ _MEASURING_SHARE = 0.02
 
 
 class Watchdog:
+    """Samples one sandbox's memory, processes and disk against its limits."""
+
     def __init__(
         self, init: int, limits: Limits, folders: Sequence[str], spare: int, root_in_memory: bool
     ) -> None:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from traaviis.objects import files, paths, trees
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.store import Objects
-from traaviis.sandbox.cache import Entry
+from traaviis.sandbox.cache import CacheEntry
 from traaviis.sandbox.disturbance import DELETED, Guarded, blaming, disturbed, full_disk
 from traaviis.sandbox.modes import fix_mode, make_folders
 
 # A frozen tree in the cache.
-Checkout = Entry
+Checkout = CacheEntry
 
 _PINS = "/run/trvs/pins"
 
@@ -53,7 +53,9 @@ class Workspace(ABC):
     def trouble(self) -> str | None:
         return full_disk([self.folder]) if self.is_sound() else DELETED
 
-    def lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+    def lay(
+        self, objects: Objects, written: Mapping[str, FileEntry], erased: Iterable[str]
+    ) -> None:
         """Before the first launch, remove files or whole folders, and write others."""
         with self._checked():
             self._lay(objects, written, erased)
@@ -75,7 +77,9 @@ class Workspace(ABC):
         """Make it hold exactly the checkout."""
 
     @abstractmethod
-    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+    def _lay(
+        self, objects: Objects, written: Mapping[str, FileEntry], erased: Iterable[str]
+    ) -> None:
         pass
 
     @abstractmethod
@@ -95,7 +99,7 @@ class Workspace(ABC):
                 folder.mkdir()
                 fix_mode(folder)
 
-    def _write(self, objects: Objects, written: Mapping[str, Change]) -> None:
+    def _write(self, objects: Objects, written: Mapping[str, FileEntry]) -> None:
         for path, change in written.items():
             make_folders(os.path.dirname(f"{self.root}/{path}"))
             trees.write_file(f"{self.root}/{path}", objects.stream(change.blob), change.mode)
@@ -111,7 +115,9 @@ class Overlay(Workspace):
         upper = [str(self.root), f"{self.folder}/work"]
         return ["--overlay-src", str(self.checkout.path), "--overlay", *upper, target]
 
-    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+    def _lay(
+        self, objects: Objects, written: Mapping[str, FileEntry], erased: Iterable[str]
+    ) -> None:
         self._write(objects, written)
         for path in erased:
             make_folders(os.path.dirname(f"{self.root}/{path}"))
@@ -190,7 +196,9 @@ class Copy(Workspace):
                 files.remove(left)
         aside.rename(self.root)
 
-    def _lay(self, objects: Objects, written: Mapping[str, Change], erased: Iterable[str]) -> None:
+    def _lay(
+        self, objects: Objects, written: Mapping[str, FileEntry], erased: Iterable[str]
+    ) -> None:
         for path in (*erased, *written):
             files.remove(f"{self.root}/{path}")
         self._write(objects, written)

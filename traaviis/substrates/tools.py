@@ -63,6 +63,8 @@ class Tool(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A tool's answer to a client."""
+
     # For a model to read, and the same for a program.
     text: str
     data: Document
@@ -70,7 +72,7 @@ class Reply(NamedTuple):
     reward: float | None = None
 
 
-class Remote(Protocol):
+class ServedSubject(Protocol):
     """One episode's subject, in a client's hands. One call is made at a time."""
 
     def briefing(self) -> Reply: ...

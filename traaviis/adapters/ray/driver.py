@@ -23,9 +23,8 @@ from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
 from traaviis.objects.refusal import MachineFault, Refusal
-from traaviis.objects.store import Batch
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.pools import Listener, Needs, Work, node_failed
+from traaviis.objects.store import Transaction
+from traaviis.runs.harness import Harness, Listener, Needs, Work, node_failed
 
 MAX_LOSSES = 5
 
@@ -42,6 +41,8 @@ _receive = ray.remote(num_cpus=0, max_retries=0)(node.receive)
 
 @dataclass(eq=False)
 class _Job:
+    """One item on its way to a node or back."""
+
     item: Any
     needs: Needs
     losses: int = 0
@@ -50,12 +51,14 @@ class _Job:
 
 
 class Driver:
+    """Runs one kind of work on a cluster, from the machine that has the store."""
+
     def __init__(
         self, harness: Harness, work: Work[Any, Any], jobs: int | None, sent: Counter[str]
     ) -> None:
         self._store, self._jobs, self._sent = harness.store, jobs, sent
         # It is never committed, so the agent's files are no part of the store.
-        self._objects = Batch(harness.store)
+        self._objects = Transaction(harness.store)
         self._work = work.packed(self._objects)
         sandbox = harness.sandbox
         hidden, versions = [*sandbox.hidden, *node.token_places()], node.versions_of(harness)
@@ -141,14 +144,14 @@ class Driver:
 
     def _take(self, job: _Job, answer: node.Answer, listener: Listener[Any]) -> None:
         self._holders[self._subject_of(job.needs.task_id)] = answer.node
-        batch = Batch(self._store)
+        transaction = Transaction(self._store)
         for kind, content in answer.objects:
-            batch.put(content, kind)
-        made = closure(batch, self._work.made(answer.result), stop=job.needs.task_id.__eq__)
-        if not all(map(batch.has, made)):
+            transaction.put(content, kind)
+        made = closure(transaction, self._work.made(answer.result), stop=job.needs.task_id.__eq__)
+        if not all(map(transaction.has, made)):
             raise node_failed("a node's evidence is not what its ids say")
-        result = self._work.accept(batch, job.item, answer.result)
-        listener.keep(result, batch)
+        result = self._work.accept(transaction, job.item, answer.result)
+        listener.keep(result, transaction)
         listener.finished(result)
 
     def _supply(self, target: str, turn: threading.Lock, needs: Needs) -> None:

@@ -17,9 +17,8 @@ from traaviis.objects import ids
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import read_pack
 from traaviis.objects.refusal import MachineFault, Refusal, UsageFault
-from traaviis.objects.store import Batch, Store
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.pools import Needs, Work
+from traaviis.objects.store import Store, Transaction
+from traaviis.runs.harness import Harness, Needs, Work
 from traaviis.sandbox.cache import Cache
 from traaviis.sandbox.launch import Confinement
 
@@ -71,9 +70,9 @@ def run(orders: bytes, item: object, needs: Needs) -> Answer:
     if lacking([needs.task_id, *needs.others]):
         return Answer("lacking", node)
     try:
-        result = work.do(harness, item, batch := Batch(harness.store))
-        made = closure(batch, work.made(result), stop=needs.task_id.__eq__)
-        objects = [(ids.kind_of(oid), b"".join(batch.stream(oid))) for oid in made]
+        result = work.do(harness, item, transaction := Transaction(harness.store))
+        made = closure(transaction, work.made(result), stop=needs.task_id.__eq__)
+        objects = [(ids.kind_of(oid), b"".join(transaction.stream(oid))) for oid in made]
     except Refusal as refusal:
         # The driver has checked the options, so what is wrong with them here is this node's.
         is_unfit = isinstance(refusal, MachineFault | UsageFault)
@@ -83,15 +82,15 @@ def run(orders: bytes, item: object, needs: Needs) -> Answer:
 
 def lacking(roots: Sequence[str]) -> list[str]:
     """Return what the roots reach and this node has no sound copy of, as far as it can see."""
-    batch, missing, seen = Batch(_store()), list[str](), list[str]()
+    transaction, missing, seen = Transaction(_store()), list[str](), list[str]()
 
     def stop(oid: str) -> bool:
         if oid in _whole:
             return True
-        (seen if batch.has_intact(oid) else missing).append(oid)
+        (seen if transaction.has_intact(oid) else missing).append(oid)
         return missing[-1:] == [oid]
 
-    for _ in closure(batch, roots, stop=stop):
+    for _ in closure(transaction, roots, stop=stop):
         pass
     if not missing:
         _whole.update(oid for oid in seen if ids.kind_of(oid) in ("task", "snap"))
@@ -99,8 +98,8 @@ def lacking(roots: Sequence[str]) -> list[str]:
 
 
 def receive(pack: bytes, roots: Sequence[str]) -> list[str]:
-    with _store().batch() as batch:
-        read_pack(io.BytesIO(pack), batch, "the driver's objects")
+    with _store().batch() as transaction:
+        read_pack(io.BytesIO(pack), transaction, "the driver's objects")
     return lacking(roots)
 
 

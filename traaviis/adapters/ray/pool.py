@@ -8,8 +8,7 @@ from typing import Self
 
 from traaviis.adapters.ray.connection import connected
 from traaviis.objects.refusal import MachineFault
-from traaviis.plumbing.harness import Harness
-from traaviis.plumbing.pools import Listener, Work
+from traaviis.runs.harness import Harness, Listener, Work
 
 
 class RayPool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from traaviis.engine.courier import rules
 from traaviis.engine.courier.fold import Shift
 from traaviis.engine.courier.generator import draw
-from traaviis.engine.grid.profile import Profile
+from traaviis.engine.grid.world import Profile
 from traaviis.objects.canonical import Document
 
 

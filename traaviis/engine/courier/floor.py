@@ -29,8 +29,8 @@ class Floor:
             for x, tile in enumerate(row)
             if tile != "#"
         }
-        self.fixtures = {cell_of(n): n for n in world.nodes.values() if n.role in _MARKS}
-        self.cells = {node.name: cell for cell, node in self.fixtures.items()}
+        self.prepared_tasks = {cell_of(n): n for n in world.nodes.values() if n.role in _MARKS}
+        self.cells = {node.name: cell for cell, node in self.prepared_tasks.items()}
         self.parcels = {cell_of(node): node.name for node in world.of_role("parcel")}
         self.addresses = {parcel: dock for kind, parcel, dock in world.edges if kind == "to"}
         addressed = Counter(self.addresses.values())
@@ -51,7 +51,7 @@ class Floor:
         # Where each cell's character lies in a drawing.
         self.offsets = {(x, y): (y + _HEADER_LINES) * stride + _MARGIN + x for x, y in self.tiles}
         self._bare = bytearray("\n".join(lines) + "\n", "ascii")
-        for cell, node in self.fixtures.items():
+        for cell, node in self.prepared_tasks.items():
             self._bare[self.offsets[cell]] = ord(_MARKS[node.role])
 
     def drawing(self, open_doors: tuple[str, ...], parcels: list[Cell]) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from traaviis.engine.courier.floor import cell_of, floor_of
 from traaviis.engine.courier.rules import ACTIONS, EVENTS
 from traaviis.engine.courier.stock import Stock
-from traaviis.engine.grid.profile import Step
+from traaviis.engine.grid.parts import Step
 from traaviis.engine.grid.world import GridWorld
 from traaviis.engine.lines import quoted
 from traaviis.objects.canonical import Document
@@ -15,6 +15,8 @@ _HEADINGS = {"north": (0, -1), "south": (0, 1), "east": (1, 0), "west": (-1, 0)}
 
 
 class Shift:
+    """One run through a Courier world."""
+
     def __init__(self, world: GridWorld) -> None:
         self._floor = floor = floor_of(world)
         self._stock = Stock(floor)
@@ -78,8 +80,8 @@ class Shift:
 
     def _move(self, east: int, south: int) -> tuple[str, ...]:
         cell = self._at[0] + east, self._at[1] + south
-        tile, fixture = self._floor.tiles.get(cell), self._floor.fixtures.get(cell)
-        if not tile or (fixture and self._signals.timers.get(fixture.name) == 0):
+        tile, prepared = self._floor.tiles.get(cell), self._floor.prepared_tasks.get(cell)
+        if not tile or (prepared and self._signals.timers.get(prepared.name) == 0):
             return ("blocked",)
         cost = 2 if self._stock.held else 1
         if self._energy < cost:
@@ -89,16 +91,16 @@ class Shift:
         return ("moved", *self._stock.spoil(self._stock.held)) if tile == "~" else ("moved",)
 
     def _use(self) -> tuple[str, ...]:
-        fixture = self._floor.fixtures.get(self._at)
-        if not fixture or fixture.role in ("dock", "door"):
+        prepared = self._floor.prepared_tasks.get(self._at)
+        if not prepared or prepared.role in ("dock", "door"):
             return ("fumbled",)
-        if fixture.role == "relay":
-            self._signals = self._floor.circuit.switched(self._signals, fixture.name)
+        if prepared.role == "relay":
+            self._signals = self._floor.circuit.switched(self._signals, prepared.name)
             return ("switched",)
-        if fixture.role == "charger":
+        if prepared.role == "charger":
             self._energy = self._battery
             return ("charged",)
-        return self._stock.duplicate(fixture.name, self._at)
+        return self._stock.duplicate(prepared.name, self._at)
 
     def _crush(self, door: str) -> tuple[str, ...]:
         stock, cell = self._stock, self._floor.cells[door]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from traaviis.engine.courier.floor import Cell
 from traaviis.engine.courier.rules import NAME
-from traaviis.engine.grid.profile import Drawn
+from traaviis.engine.grid.parts import Drawn
 
 # A room's column and row among the rooms.
 type Room = tuple[int, int]

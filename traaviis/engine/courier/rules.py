@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from traaviis.engine.grid.profile import Item
+from traaviis.engine.grid.parts import Item
 from traaviis.engine.grid.world import PLACE, GridWorld
 
 NAME = "trvm.world.courier.v1"

@@ -1,11 +1,15 @@
 """A map world: WRL source lowered to the document that its `sem-` id hashes."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from random import Random
 from typing import NamedTuple
 
 from traaviis.engine import parser
-from traaviis.engine.grid.profile import Item, Profile
+from traaviis.engine.grid.parts import Drawn, Item, Run
 from traaviis.engine.hashing import document_id
 from traaviis.engine.lines import Line, quoted
 from traaviis.objects.canonical import Document
@@ -16,6 +20,37 @@ MAX_NODES = 512
 PLACE = {"x": Item(range(MAX_SIDE)), "y": Item(range(MAX_SIDE))}
 
 _NAME = re.compile(r"[A-Za-z0-9_]{1,32}")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A kind of map world: its vocabulary, its two folds and its generator."""
+
+    name: str
+    # The rules and the actions, as an agent is told them.
+    rules: str
+    # The characters that a row may hold.
+    tiles: str
+    # Each role's items. A role with `x` and `y` stands on the map.
+    roles: Mapping[str, Mapping[str, Item]]
+    # For each kind of edge, the roles that it may leave and those that it may reach.
+    links: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]
+    # What each character of a picture stands for.
+    legend: Mapping[str, str]
+    events: tuple[str, ...]
+    # Refuses a world that is well formed and breaks a rule of the profile.
+    check: Callable[[GridWorld], None]
+    # For the events that no loop can repeat: how often each can happen in a world at most.
+    milestones: Callable[[GridWorld], Mapping[str, int]]
+    start: Callable[[GridWorld], Run]
+    # Gives each action's film from the world's document, sharing no code with `start`.
+    oracle: Callable[[Document, Iterable[str]], Iterator[str]]
+    draw: Callable[[Random, str], Drawn]
+
+
+def load_profile(package: str) -> Profile:
+    profile: Profile = import_module(f"traaviis.engine.{package}").PROFILE
+    return profile
 
 
 class Node(NamedTuple):

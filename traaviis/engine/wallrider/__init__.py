@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from traaviis.engine.grid.profile import Item, Profile
-from traaviis.engine.grid.world import PLACE, GridWorld
+from traaviis.engine.grid.parts import Item
+from traaviis.engine.grid.world import PLACE, GridWorld, Profile
 from traaviis.engine.wallrider.fold import EVENTS, Ride
 from traaviis.engine.wallrider.generator import draw
 from traaviis.engine.wallrider.tags import KINDS

@@ -2,7 +2,7 @@
 
 import json
 
-from traaviis.engine.grid.profile import Step
+from traaviis.engine.grid.parts import Step
 from traaviis.engine.grid.world import GridWorld
 from traaviis.engine.wallrider.city import HEADINGS, City
 from traaviis.engine.wallrider.scene import Scene
@@ -16,6 +16,8 @@ _ROLES_OF_ENDS = {"route": ("stop", "stop"), "holds": ("rider", "permit")}
 
 
 class Ride:
+    """One run through a WallRider world."""
+
     def __init__(self, world: GridWorld) -> None:
         self._city = City(world)
         self._cell = self._city.places[self._city.rider]

@@ -11,7 +11,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from traaviis.engine.grid.profile import Drawn
+from traaviis.engine.grid.parts import Drawn
 from traaviis.engine.wallrider.city import HEADINGS, Cell
 
 type District = tuple[int, int]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import click
 
 from traaviis.adapters.lab import Imported
-from traaviis.plumbing.console import print_json, say
-from traaviis.report.summary import counted
+from traaviis.terminal.console import print_json, say
+from traaviis.terminal.figures import counted
 
 
 def _as_variables(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:

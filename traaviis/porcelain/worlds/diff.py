@@ -7,7 +7,6 @@ import click
 
 from traaviis.engine.engines import load_engine
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import (
     File,
     naming,
@@ -16,6 +15,7 @@ from traaviis.porcelain.worlds.inputs import (
     scenario_option,
 )
 from traaviis.porcelain.worlds.strip import say_table, short
+from traaviis.terminal.console import json_option, print_json, say
 
 
 def diff_worlds(a: File, b: File, scenario: File | None = None) -> Document:
@@ -60,10 +60,7 @@ def command(a: str, b: str, scenario: str | None, as_json: bool) -> None:
       trvs diff examples/worlds/golden-spinner.wrl examples/worlds/blank-spinner.wrl
     """
     result = diff_worlds(a, b, scenario)
-    if as_json:
-        print_json(result)
-    else:
-        _say_diff(result)
+    (print_json if as_json else _say_diff)(result)
     if not result["films_identical"]:
         raise SystemExit(1)
 

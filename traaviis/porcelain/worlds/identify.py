@@ -2,9 +2,9 @@
 
 import click
 
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import File, read_world
 from traaviis.porcelain.worlds.inspect import inspect_world
+from traaviis.terminal.console import json_option, print_json, say
 
 
 def world_id(world: File) -> str:

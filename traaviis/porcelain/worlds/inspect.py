@@ -4,9 +4,9 @@ import click
 
 from traaviis.engine.engines import load_engine
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import File, read_world
 from traaviis.porcelain.worlds.strip import lanes, say_table
+from traaviis.terminal.console import json_option, print_json, say
 
 
 def inspect_world(world: File) -> Document:

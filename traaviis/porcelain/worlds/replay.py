@@ -3,10 +3,10 @@
 import click
 
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import File, scenario_option
 from traaviis.porcelain.worlds.run import run_world
 from traaviis.porcelain.worlds.strip import say_table, short
+from traaviis.terminal.console import json_option, print_json, say
 
 
 def replay_world(

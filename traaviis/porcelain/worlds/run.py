@@ -4,7 +4,6 @@ import click
 
 from traaviis.engine.engines import load_engine
 from traaviis.objects.canonical import Document
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import (
     File,
     naming,
@@ -13,6 +12,7 @@ from traaviis.porcelain.worlds.inputs import (
     scenario_option,
 )
 from traaviis.porcelain.worlds.strip import lanes, say_table, short
+from traaviis.terminal.console import json_option, print_json, say
 
 _COLUMNS_OF_A_KIND = 3
 

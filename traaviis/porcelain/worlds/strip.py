@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from traaviis.plumbing.console import say, table
+from traaviis.terminal.console import say, table
 
 
 def short(film: str | None) -> str:

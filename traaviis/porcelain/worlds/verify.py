@@ -4,10 +4,10 @@ from itertools import zip_longest
 
 import click
 
-from traaviis.engine.engines import Check, load_engine
+from traaviis.engine.engines import load_engine
+from traaviis.engine.protocol import Check
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import MachineFault
-from traaviis.plumbing.console import json_option, print_json, say
 from traaviis.porcelain.worlds.inputs import (
     File,
     naming,
@@ -17,6 +17,7 @@ from traaviis.porcelain.worlds.inputs import (
 )
 from traaviis.porcelain.worlds.run import run_world
 from traaviis.porcelain.worlds.strip import say_table, short
+from traaviis.terminal.console import json_option, print_json, say
 
 
 def verify_world(

@@ -5,18 +5,18 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from traaviis.objects.documents import Change, TaskSpec
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.documents import FileEntry, TaskSpec
+from traaviis.objects.store import Objects, Transaction
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.sandbox.toolchains import Toolchain
 from traaviis.sandbox.workspace import Checkout, Workspace
 from traaviis.substrates.repository import setup
 from traaviis.substrates.repository.changes import misfit
+from traaviis.toolchains.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
-class Builder:
+class SetupRunner:
     sandbox: Sandbox
     spec: TaskSpec
     snapshot_id: str
@@ -24,7 +24,7 @@ class Builder:
     toolchain: Toolchain
     checkout: Callable[[], Checkout]
 
-    def build(self, store: Objects) -> setup.Built:
+    def build(self, store: Objects) -> setup.SetupResult:
         """Return what `setup` leaves on the subject, running it unless that is cached."""
         spec, toolchain = self.spec, self.toolchain
         self.sandbox.require_confined("`setup`")
@@ -37,9 +37,9 @@ class Builder:
 
         key = [self.snapshot_id, spec.setup, spec.agent_run_policy.environment, spec.lock]
         key += [toolchain.resolved, toolchain.state, [mount.source for mount in toolchain.mounts]]
-        return setup.Built(store, self.sandbox.cache.entry("setup", key, fill))
+        return setup.SetupResult(store, self.sandbox.cache.entry("setup", key, fill))
 
-    def rebuild(self, built: Snapshot, change: Changes, batch: Batch) -> Changes:
+    def rebuild(self, built: Snapshot, change: Changes, transaction: Transaction) -> Changes:
         """Return how the products of a changed subject differ from those in `built`.
 
         A build that fails leaves no product at all. What a build installs is thrown away.
@@ -47,14 +47,16 @@ class Builder:
         if not setup.is_outdated_by(change, self.spec.setup, self.tree, built):
             return {}
         none_left = dict.fromkeys(path for path in built.paths if path not in self.tree)
-        products: dict[str, Change | None] = dict(none_left)
+        products: dict[str, FileEntry | None] = dict(none_left)
         with self._workspace() as workspace, self.sandbox.folder(on_disk=True) as folder:
-            workspace.lay(batch, *self.tree.edits(change))
+            workspace.lay(transaction, *self.tree.edits(change))
             if not self._run(workspace, folder):
                 for path, mode in setup.left_behind(workspace, self.tree):
-                    products[path] = setup.stored(batch, workspace, path, mode) if mode else None
+                    products[path] = (
+                        setup.stored(transaction, workspace, path, mode) if mode else None
+                    )
         fresh = {path: new for path, new in products.items() if new != built.entry(path)}
-        return none_left if misfit(batch, built, fresh) else fresh
+        return none_left if misfit(transaction, built, fresh) else fresh
 
     def _workspace(self) -> AbstractContextManager[Workspace]:
         # A copy, since builds rename folders, which an overlay refuses.

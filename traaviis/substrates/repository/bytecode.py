@@ -14,14 +14,14 @@ from typing import NamedTuple
 import msgspec
 
 from traaviis.objects import paths, trees
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.launch import Launch, LaunchFailed
 from traaviis.sandbox.modes import make_folders
 from traaviis.sandbox.supervise import memory_file
 from traaviis.sandbox.workspace import Workspace
-from traaviis.substrates.repository.fixture import EMPTY_BLOB, Fixture
-from traaviis.substrates.repository.probing import PROBES
+from traaviis.substrates.repository.prepared import EMPTY_BLOB, PreparedTask
+from traaviis.substrates.repository.runners.probing import PROBES
 
 _KIND = "bytecode"
 _MAX_BYTES = 256 << 20
@@ -40,24 +40,24 @@ class _Lost(Exception):
     """There is no sound cache entry, and only a run of the unchanged subject can make one."""
 
 
-def is_wanted(fixture: Fixture) -> bool:
+def is_wanted(prepared: PreparedTask) -> bool:
     """Say whether a run of the unchanged subject would leave bytecode that is not kept yet."""
-    return _applies(fixture) and not fixture.sandbox.cache.has(_KIND, _key(fixture))
+    return _applies(prepared) and not prepared.sandbox.cache.has(_KIND, _key(prepared))
 
 
-def keep(fixture: Fixture, workspace: Workspace) -> None:
+def keep(prepared: PreparedTask, workspace: Workspace) -> None:
     """Cache what the tests compiled in a workspace that held no candidate's change."""
 
     def fill(folder: Path) -> None:
-        (folder / _KIND).write_bytes(msgspec.msgpack.encode(_vetted(fixture, workspace)))
+        (folder / _KIND).write_bytes(msgspec.msgpack.encode(_vetted(prepared, workspace)))
 
-    fixture.sandbox.cache.entry(_KIND, _key(fixture), fill)
+    prepared.sandbox.cache.entry(_KIND, _key(prepared), fill)
 
 
-def lend(fixture: Fixture, workspace: Workspace, laid: Changes) -> None:
+def lend(prepared: PreparedTask, workspace: Workspace, laid: Changes) -> None:
     """Write bytecode into a workspace that has just been given `laid`."""
-    start = fixture.start
-    for path, (source, blob, data) in _kept(fixture).items():
+    start = prepared.start
+    for path, (source, blob, data) in _kept(prepared).items():
         now = laid.get(source, start.entry(source))
         # Nothing but folders may be on the way: a link would lead out of the workspace.
         blocked = any(each in laid or each in start for each in (path, *paths.parents(path)))
@@ -76,17 +76,17 @@ def outdated(tree: Snapshot, laid: Changes) -> Changes:
     """Return the change that blanks what bytecode a subject ships for the files in `laid`."""
     folders = {f"{path.rpartition('/')[0]}/__pycache__".lstrip("/") for path in laid}
     shipped = (path for folder in folders for path in tree.below(folder))
-    return {path: Change("0644", EMPTY_BLOB) for path in shipped if _source_of(path) in laid}
+    return {path: FileEntry("0644", EMPTY_BLOB) for path in shipped if _source_of(path) in laid}
 
 
-def _applies(fixture: Fixture) -> bool:
+def _applies(prepared: PreparedTask) -> bool:
     # Without a sandbox, any run could write the cache.
-    is_confined = not fixture.sandbox.confinement.trusted_local
-    return fixture.has_python and fixture.plan is not None and is_confined
+    is_confined = not prepared.sandbox.confinement.trusted_local
+    return prepared.has_python and prepared.plan is not None and is_confined
 
 
-def _key(fixture: Fixture) -> str:
-    return fixture.baseline_key.hex()
+def _key(prepared: PreparedTask) -> str:
+    return prepared.baseline_key.hex()
 
 
 def _source_of(path: str) -> str | None:
@@ -94,24 +94,24 @@ def _source_of(path: str) -> str | None:
     return f"{match['folder']}{match['module']}.py" if match else None
 
 
-def _kept(fixture: Fixture) -> dict[str, _Compiled]:
+def _kept(prepared: PreparedTask) -> dict[str, _Compiled]:
     def lost(folder: Path) -> None:
         raise _Lost
 
-    cache = fixture.sandbox.cache
-    if not _applies(fixture) or is_wanted(fixture):
+    cache = prepared.sandbox.cache
+    if not _applies(prepared) or is_wanted(prepared):
         return {}
     try:
-        entry = cache.entry(_KIND, _key(fixture), lost)
+        entry = cache.entry(_KIND, _key(prepared), lost)
     except _Lost:
-        cache.forget(_KIND, _key(fixture))
+        cache.forget(_KIND, _key(prepared))
         return {}
     return msgspec.msgpack.decode((entry.path / _KIND).read_bytes(), type=dict[str, _Compiled])
 
 
-def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
-    assert fixture.plan
-    known = fixture.start.files.keys() | fixture.imposed.files.keys()
+def _vetted(prepared: PreparedTask, workspace: Workspace) -> dict[str, _Compiled]:
+    assert prepared.plan
+    known = prepared.start.files.keys() | prepared.imposed.files.keys()
     # Where pytest is the subject, a change may alter how it rewrites tests.
     is_pytest = any("_pytest" in path.split("/") for path in known)
     sources = {
@@ -122,8 +122,8 @@ def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
     }
     if not sources:
         return {}
-    toolchain, channel = fixture.toolchain, memory_file(b"")
-    python = next((each.tool for each in fixture.plan.commands if each.is_python), "python3")
+    toolchain, channel = prepared.toolchain, memory_file(b"")
+    python = next((each.tool for each in prepared.plan.commands if each.is_python), "python3")
     argv = [*toolchain.commands.get(python, [python]), "-I", "-S"]
     argv += [f"{PROBES.target}/_trvs_bytecode.py", str(channel)]
     launch = Launch(
@@ -136,7 +136,7 @@ def _vetted(fixture: Fixture, workspace: Workspace) -> dict[str, _Compiled]:
         descriptors=[channel],
     )
     try:
-        fixture.sandbox.run(launch)
+        prepared.sandbox.run(launch)
         report = os.pread(channel, min(os.fstat(channel).st_size, _MAX_BYTES), 0)
         found = msgspec.json.decode(report, type=dict[str, _Compiled])
     except LaunchFailed, ValueError:

@@ -6,12 +6,12 @@ import stat
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from traaviis.agents.secrets import Secrets
 from traaviis.objects import paths, trees
-from traaviis.objects.documents import Change
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.documents import FileEntry
+from traaviis.objects.store import Objects, Transaction
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.sandbox.workspace import Touched, Workspace
-from traaviis.substrates.secrets import Secrets
 
 MAX_FILES = 100_000
 MAX_BYTES = 1 << 30
@@ -50,10 +50,10 @@ type Survey = tuple[Touched, list[str]]
 
 
 @dataclass
-class Found:
+class FilteredChange:
     """The filtered change that a workspace holds."""
 
-    changes: dict[str, Change | None] = field(default_factory=dict)
+    changes: dict[str, FileEntry | None] = field(default_factory=dict)
     # What is no part of it: caches, build products, and files that are too large or oddly named.
     # A folder ends with a slash.
     left_out: list[str] = field(default_factory=list)
@@ -101,10 +101,10 @@ class Filter:
         self,
         workspace: Workspace,
         surveyed: Survey,
-        batch: Batch,
+        transaction: Transaction,
         secrets: Secrets,
         outputs: Collection[str] = (),
-    ) -> Found:
+    ) -> FilteredChange:
         """Store the files that differ from the subject, less the new ones among `outputs`."""
         tree, (touched, left_out) = self.tree, surveyed
         kept, unkept = {}, []
@@ -132,13 +132,15 @@ class Filter:
         left_out += (dropped := self.ignored(spare))
         kept = {path: status for path, status in kept.items() if path not in dropped}
         if _is_too_large(kept.values()):
-            return Found(too_large=True)
+            return FilteredChange(too_large=True)
 
         def shown(names: list[str]) -> list[str]:
             return sorted(secrets.scrub(os.fsencode(n)).decode(errors="replace") for n in names)
 
         unkept = [path for path in unkept if path not in dropped]
-        found = Found({}, [*shown(unkept), *sorted(shown(left_out), key=is_cache)], shown(unkept))
+        found = FilteredChange(
+            {}, [*shown(unkept), *sorted(shown(left_out), key=is_cache)], shown(unkept)
+        )
         for cleared in touched.cleared:
             for path in (cleared, *tree.below(cleared)):
                 if path in tree and path not in kept and not is_cache(path):
@@ -147,10 +149,10 @@ class Filter:
             place = f"{workspace.root}/{path}"
             if stat.S_ISLNK(status.st_mode):
                 target = secrets.scrub(os.fsencode(os.readlink(place)))
-                change = Change("120000", batch.put(target))
+                change = FileEntry("120000", transaction.put(target))
             else:
-                blob = batch.put_stream(secrets.scrub_stream(trees.read_pieces(place)))
-                change = Change(trees.file_mode(status.st_mode), blob)
+                blob = transaction.put_stream(secrets.scrub_stream(trees.read_pieces(place)))
+                change = FileEntry(trees.file_mode(status.st_mode), blob)
             if change != tree.entry(path):
                 found.changes[path] = change
         return found

@@ -2,42 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 
-from traaviis.objects.store import Batch
+from traaviis.formats.packages import Solution
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import Changes
-from traaviis.substrates.problems import Problem, Solution
+from traaviis.substrates.problems import Problem
 from traaviis.substrates.repository.expectations import Miss, never_seen
-from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.grader import GraderJudge
 from traaviis.substrates.repository.judge import Judge, flipping
-from traaviis.substrates.repository.observations import Run, last_lines
+from traaviis.substrates.repository.observations import CommandRun, last_lines
+from traaviis.substrates.repository.prepared import PreparedTask
 from traaviis.substrates.repository.solutions import as_change
 from traaviis.substrates.repository.tests_verifier import PlanJudge
 
 
-def judges_of(fixture: Fixture) -> Iterator[Judge]:
-    if fixture.plan:
-        yield PlanJudge(fixture, fixture.plan)
-    if fixture.task.spec.grader:
-        yield GraderJudge(fixture)
+def judges_of(prepared: PreparedTask) -> Iterator[Judge]:
+    if prepared.plan:
+        yield PlanJudge(prepared, prepared.plan)
+    if prepared.task.spec.grader:
+        yield GraderJudge(prepared)
 
 
-def check_task(fixture: Fixture, solution: Solution, repeat: int) -> Iterator[Problem]:
-    batch = Batch(fixture.store)
-    if fixture.plan_fault:
-        yield Problem("PLAN_MALFORMED", fixture.plan_fault)
-    if uncitable := sorted(set(fixture.task.spec.must_cite) - fixture.tree.files.keys()):
+def check_task(prepared: PreparedTask, solution: Solution, repeat: int) -> Iterator[Problem]:
+    transaction = Transaction(prepared.store)
+    if prepared.plan_fault:
+        yield Problem("PLAN_MALFORMED", prepared.plan_fault)
+    if uncitable := sorted(set(prepared.task.spec.must_cite) - prepared.tree.files.keys()):
         yield Problem("CITATION_IMPOSSIBLE", f"`must_cite` names {uncitable[0]}, no subject file")
-    change = as_change(fixture, solution, batch)
+    change = as_change(prepared, solution, transaction)
     if isinstance(change, str):
         yield Problem("SOLUTION_FAILS", f"the solution fails: {change}")
         change = None
-    if outside := [path for path in change or () if not fixture.is_writable(path)]:
+    if outside := [path for path in change or () if not prepared.is_writable(path)]:
         yield Problem("SOLUTION_FAILS", f"the solution fails: {outside[0]} is not `writable`")
-    for judge in judges_of(fixture):
-        yield from _check(judge, change, batch, repeat)
+    for judge in judges_of(prepared):
+        yield from _check(judge, change, transaction, repeat)
 
 
-def flakiness(repeats: Sequence[Sequence[Run]], when: str) -> Problem | None:
+def flakiness(repeats: Sequence[Sequence[CommandRun]], when: str) -> Problem | None:
     flipped = sorted(flipping(*repeats))
     endings = [[run.seen.ending for run in runs] for runs in repeats]
     if not flipped and all(ending == endings[0] for ending in endings):
@@ -46,10 +47,12 @@ def flakiness(repeats: Sequence[Sequence[Run]], when: str) -> Problem | None:
     return Problem("FLAKY", f"{what} flips between repeats {when}", flipped)
 
 
-def _check(judge: Judge, change: Changes | None, batch: Batch, repeat: int) -> Iterator[Problem]:
+def _check(
+    judge: Judge, change: Changes | None, transaction: Transaction, repeat: int
+) -> Iterator[Problem]:
     baselines = [judge.new_baseline() for _ in range(repeat)]
     baseline, before = baselines[0], [run.seen for run in baselines[0]]
-    tries = [judge.attempt(change, batch, baseline) for _ in range(repeat) if change]
+    tries = [judge.attempt(change, transaction, baseline) for _ in range(repeat) if change]
     for repeats, when in (
         (baselines, "before the change"),
         ([each.after for each in tries], "with the solution"),
@@ -77,7 +80,7 @@ def _check(judge: Judge, change: Changes | None, batch: Batch, repeat: int) -> I
         if is_news(miss):
             yield _problem("BASELINE_MISS", f"before any change, {miss.reason}", miss, baseline)
     elif change and solved and is_news(solved.miss):
-        solved = judge.confirmed(solved, change, batch)
+        solved = judge.confirmed(solved, change, transaction)
         if solved.miss:
             aside = "".join(
                 f"; its change to the protected {path} is set aside"
@@ -87,5 +90,5 @@ def _check(judge: Judge, change: Changes | None, batch: Batch, repeat: int) -> I
             yield _problem("SOLUTION_FAILS", cause, solved.miss, solved.after)
 
 
-def _problem(code: str, cause: str, miss: Miss, runs: Sequence[Run]) -> Problem:
+def _problem(code: str, cause: str, miss: Miss, runs: Sequence[CommandRun]) -> Problem:
     return Problem(code, cause, list(miss.tests), last_lines(b"".join(run.log for run in runs)))

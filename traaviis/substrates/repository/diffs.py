@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import LINK, Changes, Snapshot
 
@@ -30,7 +30,7 @@ class _Side(NamedTuple):
 def render_diff(objects: Objects, tree: Snapshot, changes: Changes) -> Iterator[str]:
     """Yield each file's part. Deletions come first, as they may make room for the rest."""
 
-    def side(entry: Change | None, path: str | None = None) -> _Side | None:
+    def side(entry: FileEntry | None, path: str | None = None) -> _Side | None:
         if entry is None:
             return None
         content = tree.content(objects, path) if path else b"".join(objects.stream(entry.blob))

@@ -20,6 +20,8 @@ _NO_VERDICT = ("skipped", "xfailed")
 
 
 class Miss(NamedTuple):
+    """How a test run falls short of what its task requires."""
+
     reason: str
     # The tests at fault, each with its outcome.
     tests: Mapping[str, str] = {}
@@ -150,7 +152,9 @@ def _unmet(
         gained = [test for test in uncovered if now[test] == "passed"]
         for module in before.uncollected:
             is_hiding = module in after.uncollected
-            if is_hiding or not _gained_tests(module if command.runner != "junit" else "", gained):
+            if is_hiding or not _gained_tests(
+                "" if command.runner.name == "junit" else module, gained
+            ):
                 unmet[module] = "uncollected"
     reason = "required tests did not pass"
     if lacking := sorted({*before.told.missing_modules} & {*after.told.missing_modules}):

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from traaviis.formats import shortcuts
 from traaviis.objects import files, layout, paths
 from traaviis.objects.documents import load
 from traaviis.objects.refusal import UsageFault
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
-from traaviis.sandbox.git import git, reading_blobs
-from traaviis.substrates import shortcuts
+from traaviis.sandbox.git import git, git_folders, reading_blobs
 from traaviis.substrates.repository.changes import is_cache
 
 type Excluded = Callable[[str], bool]
@@ -45,7 +45,7 @@ class _Frozen(Struct):
 
 
 def freeze_folder(
-    batch: Batch,
+    transaction: Transaction,
     root: Path,
     excluded: Excluded,
     exclusions: Sequence[str] = (),
@@ -62,20 +62,22 @@ def freeze_folder(
     work = ["freeze", str(root), whole, *exclusions]
     # Another machine's clock cannot say which stamps are settled.
     worthwhile = len(stamps) >= MIN_FILES_TO_REMEMBER and not layout.network_file_system(root)
-    last = shortcuts.recall(batch, work, _Frozen) if worthwhile else None
+    last = shortcuts.recall(transaction, work, _Frozen) if worthwhile else None
     if last and last.stamps == stamps:
         return last.snapshot_id
-    tree = TreeBuilder(batch)
-    for path, stamp in (_add_unchanged(tree, batch, last, stamps) if last else stamps).items():
+    tree = TreeBuilder(transaction)
+    for path, stamp in (
+        _add_unchanged(tree, transaction, last, stamps) if last else stamps
+    ).items():
         tree.add_from_disk(str(root), paths.require_safe(path, root), _STAMP.unpack(stamp)[0])
     if not len(tree):
         return None
     document = tree.document(exclusions)
-    snapshot_id = batch.put_document("snap", document)
+    snapshot_id = transaction.put_document("snap", document)
     if worthwhile:
         trusted = {path: stamp if _settled(stamp, began) else b"" for path, stamp in stamps.items()}
         stored = [snapshot_id, *document["files"].values()]
-        shortcuts.remember(batch, work, _Frozen(snapshot_id, trusted), stored)
+        shortcuts.remember(transaction, work, _Frozen(snapshot_id, trusted), stored)
     return snapshot_id
 
 
@@ -101,10 +103,10 @@ def _settled(stamp: bytes, now: int) -> bool:
 
 
 def _add_unchanged(
-    tree: TreeBuilder, batch: Batch, last: _Frozen, stamps: dict[str, bytes]
+    tree: TreeBuilder, transaction: Transaction, last: _Frozen, stamps: dict[str, bytes]
 ) -> dict[str, bytes]:
     """Return the stamps of the files that are left to read."""
-    old, left = load(batch, last.snapshot_id, Snapshot), {}
+    old, left = load(transaction, last.snapshot_id, Snapshot), {}
     binary = set(old.binary_paths)
     for path, stamp in stamps.items():
         if last.stamps.get(path) == stamp and path in old.files:
@@ -159,11 +161,6 @@ class History:
         for description, path in zip(lines[::2], lines[1::2], strict=True):
             _, mode, _, name, _ = description.split()
             yield path, mode, name
-
-
-def git_folders(path: Path) -> Sequence[Path]:
-    """Return the `.git` entries that could hold a folder's history."""
-    return [above / ".git" for above in (path, *path.parents) if (above / ".git").exists()]
 
 
 def _is_tracked_by_git(root: Path) -> bool:

@@ -11,23 +11,23 @@ import msgspec
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import files, paths, trees
 from traaviis.objects.documents import State
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import LaunchFailed, Mount
+from traaviis.substrates.repository.attempts import agent_setting
 from traaviis.substrates.repository.expectations import Miss, evasion
-from traaviis.substrates.repository.fixture import Fixture, Fixtures
 from traaviis.substrates.repository.judge import Judge, Judgement
 from traaviis.substrates.repository.observations import (
     MAX_LOG_BYTES,
+    CommandRun,
     Observation,
-    Run,
     Trial,
     observe,
-    prepared,
     runner_missing,
+    trial_workspace,
     watch,
 )
-from traaviis.substrates.repository.runner import agent_setting
+from traaviis.substrates.repository.prepared import PreparedTask, PreparedTasks
 from traaviis.substrates.repository.submission import RepositorySubmission
 from traaviis.substrates.repository.tests_verifier import NOTHING_TO_FIX
 
@@ -50,22 +50,22 @@ class GraderJudge(Judge):
 
     version = "traaviis.grader-impl.v2"
 
-    def launch(self, trial: Trial) -> list[Run]:
+    def launch(self, trial: Trial) -> list[CommandRun]:
         """Its reward folder is new, so no agent wrote there."""
-        fixture, sandbox = self.fixture, self.fixture.sandbox
-        grader = fixture.task.spec.grader
+        prepared, sandbox = self.prepared, self.prepared.sandbox
+        grader = prepared.task.spec.grader
         assert grader is not None
         sandbox.require_confined("a `grader`")
-        script = paths.normalize(grader.script, fixture.task.id)
+        script = paths.normalize(grader.script, prepared.task.id)
         with (
             sandbox.folder() as tests,
             sandbox.folder() as logs,
-            prepared(fixture, trial, {}) as (workspace, altered),
+            trial_workspace(prepared, trial, {}) as (workspace, altered),
         ):
-            _write_hidden_files(fixture, tests, script)
-            rewritten = watch(tests, fixture.imposed.paths)
+            _write_hidden_files(prepared, tests, script)
+            rewritten = watch(tests, prepared.imposed.paths)
             own = [Mount(str(tests), TESTS, True), Mount(str(logs), REWARDS, True)]
-            setting = agent_setting(fixture, workspace)
+            setting = agent_setting(prepared, workspace)
             launch = replace(
                 setting,
                 argv=["sh", "-c", 'exec "$0"', f"{TESTS}/{script}"],
@@ -79,10 +79,10 @@ class GraderJudge(Judge):
             try:
                 # A grader may count the tests that ran, so their number must stay its own choice.
                 run = observe(
-                    fixture, launch, msgspec.structs.replace(trial.orders, thorough=False)
+                    prepared, launch, msgspec.structs.replace(trial.orders, thorough=False)
                 )
             except LaunchFailed as failure:
-                return [Run(Observation(error="not_started"), failure.cause.encode())]
+                return [CommandRun(Observation(error="not_started"), failure.cause.encode())]
             run.seen.altered = [*altered(), *(f"{TESTS}/{path}" for path in rewritten())]
             if not run.seen.error:
                 run.seen.rewards, run.seen.error = _read_rewards(logs)
@@ -112,12 +112,17 @@ class GraderJudge(Judge):
         return None if seen.reward >= 1 else Miss(_verdict(seen))
 
     def attempt(
-        self, change: Changes, batch: Batch, before: list[Run], *, careful: bool = False
+        self,
+        change: Changes,
+        transaction: Transaction,
+        before: list[CommandRun],
+        *,
+        careful: bool = False,
     ) -> Judgement:
-        found = super().attempt(change, batch, before, careful=careful)
+        found = super().attempt(change, transaction, before, careful=careful)
         # Changed code runs as the script's own user, so nothing else keeps it from the reward.
-        is_asked_for = REWARDS in self.fixture.task.spec.instructions.objective
-        if not is_asked_for and self.brings(_NAMES_THE_REWARD, found.kept, batch):
+        is_asked_for = REWARDS in self.prepared.task.spec.instructions.objective
+        if not is_asked_for and self.brings(_NAMES_THE_REWARD, found.kept, transaction):
             return found._replace(miss=Miss(f"the change reaches into {REWARDS}", is_cheat=True))
         return found
 
@@ -125,24 +130,24 @@ class GraderJudge(Judge):
 class GraderVerifier:
     version = GraderJudge.version
 
-    def __init__(self, fixtures: Fixtures) -> None:
-        self._fixtures = fixtures
+    def __init__(self, prepared_tasks: PreparedTasks) -> None:
+        self._prepared_tasks = prepared_tasks
 
     def applies(self, task: Task) -> bool:
         return task.spec.grader is not None
 
-    def check_fixture(self, task: Task) -> Verdict | None:
-        judge = GraderJudge(self._fixtures.of(task))
+    def check_task(self, task: Task) -> Verdict | None:
+        judge = GraderJudge(self._prepared_tasks.of(task))
         [idle] = judge.baseline()
         if miss := judge.baseline_miss([idle.seen]):
             reason = f"before any change, {miss.reason}"
             return Verdict("error", {"reason": reason}, {"tests/grader.log": idle.log})
-        if judge.fixture.rewards_only("grader") and judge.asks_nothing([idle.seen]):
+        if judge.prepared.rewards_only("grader") and judge.asks_nothing([idle.seen]):
             return Verdict("error", {"reason": NOTHING_TO_FIX})
         return None
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
-        judge = GraderJudge(submission.fixture)
+        judge = GraderJudge(submission.prepared)
         if submission.changes:
             *_, [run], miss = submission.tried_by(judge)
         else:
@@ -167,9 +172,9 @@ def _verdict(seen: Observation) -> str:
     return endings.get(error, f"the grader was stopped: {error}")
 
 
-def _write_hidden_files(fixture: Fixture, folder: Path, script: str) -> None:
-    trees.write_tree(fixture.store, fixture.imposed, folder)
-    for path in fixture.imposed.files:
+def _write_hidden_files(prepared: PreparedTask, folder: Path, script: str) -> None:
+    trees.write_tree(prepared.store, prepared.imposed, folder)
+    for path in prepared.imposed.files:
         if path == script or path.endswith(".sh"):
             # No shell reads a script as Windows saves it.
             data = (folder / path).read_bytes().removeprefix(b"\xef\xbb\xbf")

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from traaviis.engine.engines import Engine, load_engine
+from traaviis.engine.engines import load_engine
+from traaviis.engine.protocol import Engine
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import REPOSITORY, Change, convert, load
+from traaviis.objects.documents import REPOSITORY, FileEntry, convert, load
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import LINK, Snapshot
-from traaviis.substrates.repository.fixture import Fixtures
+from traaviis.substrates.repository.prepared import PreparedTasks
 from traaviis.substrates.repository.submission import RepositorySubmission
 
 _MAX_WORLD_BYTES = 16 << 20
@@ -44,19 +45,19 @@ def identity_policy(
 
 
 class IdentityVerifier:
-    def __init__(self, fixtures: Fixtures, engine: Engine) -> None:
-        self._fixtures = fixtures
+    def __init__(self, prepared_tasks: PreparedTasks, engine: Engine) -> None:
+        self._prepared_tasks = prepared_tasks
         self._engine = engine
         self.version = f"traaviis.identity-impl.v1@{engine.version}"
 
     def applies(self, task: Task) -> bool:
         return task.spec.substrate_profile == REPOSITORY and bool(_bindings(task))
 
-    def check_fixture(self, task: Task) -> Verdict | None:
-        fixture = self._fixtures.of(task)
+    def check_task(self, task: Task) -> Verdict | None:
+        prepared = self._prepared_tasks.of(task)
         for binding in _bindings(task).values():
             if (
-                self._id_or_none(fixture.store, fixture.tree.entry(binding.path))
+                self._id_or_none(prepared.store, prepared.tree.entry(binding.path))
                 != binding.before_id
             ):
                 reason = f"before any change, {binding.path} does not have its declared id"
@@ -70,7 +71,7 @@ class IdentityVerifier:
         for label, binding in _bindings(task).items():
             after: str | None = binding.before_id
             if binding.path in submission.changes:
-                after = self._id_or_none(submission.batch, submission.changes[binding.path])
+                after = self._id_or_none(submission.transaction, submission.changes[binding.path])
             found[label] = {"path": binding.path, "before_id": binding.before_id, "after_id": after}
         moved = sorted(
             label for label, each in found.items() if each["after_id"] != each["before_id"]
@@ -80,7 +81,7 @@ class IdentityVerifier:
         reason = f"{found[moved[0]]['path']} is gone, is broken, or means something else"
         return Verdict("fail", {"bindings": found, "moved": moved, "reason": reason})
 
-    def _id_or_none(self, objects: Objects, file: Change | None) -> str | None:
+    def _id_or_none(self, objects: Objects, file: FileEntry | None) -> str | None:
         try:
             return _identify(self._engine, objects, file)
         except UsageFault:
@@ -91,7 +92,7 @@ def _bindings(task: Task) -> dict[str, _Binding]:
     return convert(task.spec.identity_policy or {}, _Policy, task.id).must_remain
 
 
-def _identify(engine: Engine, objects: Objects, file: Change | None) -> str:
+def _identify(engine: Engine, objects: Objects, file: FileEntry | None) -> str:
     try:
         if file is None or file.mode == LINK or objects.size(file.blob) > _MAX_WORLD_BYTES:
             raise ValueError("there is no such file in the subject, or it is a link or too large")

@@ -13,23 +13,23 @@ import msgspec
 from msgspec import structs
 
 from traaviis.objects.refusal import Disturbed, TaskFault
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import Changes
 from traaviis.sandbox import load
 from traaviis.substrates.repository import bytecode
 from traaviis.substrates.repository.cheats import cheat
 from traaviis.substrates.repository.expectations import Miss
-from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.observations import (
+    CommandRun,
     Observation,
-    Run,
     Trial,
     last_lines,
     runner_missing,
 )
 from traaviis.substrates.repository.plan import Plan
-from traaviis.substrates.repository.probing import Orders, Report
+from traaviis.substrates.repository.prepared import PreparedTask
 from traaviis.substrates.repository.protection import Protection
+from traaviis.substrates.repository.runners.probing import Orders, ProbeReport
 from traaviis.substrates.repository.solutions import as_change
 
 # Each test that hangs costs the baseline one whole time limit. A crash costs little.
@@ -40,11 +40,13 @@ _MAX_SOURCE_BYTES = 4 << 20
 
 
 class Judgement(NamedTuple):
+    """A change, tried against its baseline."""
+
     # What the tests saw of the change, and the paths that were kept from them.
     kept: Changes
     set_aside: list[str]
-    before: list[Run]
-    after: list[Run]
+    before: list[CommandRun]
+    after: list[CommandRun]
     miss: Miss | None
 
 
@@ -54,11 +56,11 @@ class Judge(ABC):
     version: str
     plan: Plan | None = None
 
-    def __init__(self, fixture: Fixture) -> None:
-        self.fixture = fixture
+    def __init__(self, prepared: PreparedTask) -> None:
+        self.prepared = prepared
 
     @abstractmethod
-    def launch(self, trial: Trial) -> list[Run]: ...
+    def launch(self, trial: Trial) -> list[CommandRun]: ...
 
     @abstractmethod
     def baseline_miss(self, before: Sequence[Observation]) -> Miss | None:
@@ -70,20 +72,20 @@ class Judge(ABC):
     ) -> Miss | None:
         """Say how an honest change falls short."""
 
-    def baseline(self) -> list[Run]:
+    def baseline(self) -> list[CommandRun]:
         """Return the run of the unchanged subject, which is made once."""
-        return self.fixture.shared.baselines.get(self._key, self._recalled_baseline)  # type: ignore[no-any-return]
+        return self.prepared.shared.baselines.get(self._key, self._recalled_baseline)  # type: ignore[no-any-return]
 
-    def new_baseline(self, *, careful: bool = False) -> list[Run]:
+    def new_baseline(self, *, careful: bool = False) -> list[CommandRun]:
         """Run the unchanged subject. If it hangs or crashes time and again, that is its bug."""
-        trial = Trial({}, Orders(), Batch(self.fixture.store))
+        trial = Trial({}, Orders(), Transaction(self.prepared.store))
         runs = self._run(trial, careful=careful)
         if not careful and any(run.disturbed or _ends_badly(run.seen) for run in runs):
             first, runs = runs, self._run(trial, careful=True)
             if [run.seen.stuck for run in first] != [run.seen.stuck for run in runs]:
                 return runs  # It is no one test's doing: they are too slow, all together.
         if missing := next((run for run in runs if run.seen.error == "not_started"), None):
-            self.fixture.sandbox.require_working()
+            self.prepared.sandbox.require_working()
             raise runner_missing(missing.log)
         while stuck := [run.seen for run in runs if run.seen.stuck not in (None, "(all)")]:
             halting = trial.orders.halting
@@ -94,21 +96,23 @@ class Judge(ABC):
             runs = self._run(trial, careful=True)
         return [run._replace(seen=_as_halted(run.seen)) for run in runs]
 
-    def protection(self, before: Sequence[Run]) -> Protection:
-        return self.fixture.protection(self.plan, [run.seen.report for run in before])
+    def protection(self, before: Sequence[CommandRun]) -> Protection:
+        return self.prepared.protection(self.plan, [run.seen.report for run in before])
 
     def asks_nothing(self, before: Sequence[Observation]) -> bool:
         return not any(seen.halted for seen in before) and not self.miss(before, before, ())
 
-    def judge(self, change: Changes, batch: Batch) -> Judgement:
-        return self.confirmed(self.attempt(change, batch, self.baseline()), change, batch)
+    def judge(self, change: Changes, transaction: Transaction) -> Judgement:
+        return self.confirmed(
+            self.attempt(change, transaction, self.baseline()), change, transaction
+        )
 
-    def confirmed(self, found: Judgement, change: Changes, batch: Batch) -> Judgement:
+    def confirmed(self, found: Judgement, change: Changes, transaction: Transaction) -> Judgement:
         """Return a judgement that the machine cannot have caused, or raise `Disturbed`."""
         before = found.before
         if not _is_doubtful(found):
             return found
-        found = self.attempt(change, batch, before, careful=True)
+        found = self.attempt(change, transaction, before, careful=True)
         if not _is_doubtful(found):
             return found
         control = self.new_baseline(careful=True)
@@ -119,7 +123,7 @@ class Judge(ABC):
         steady, control = (_without(unstable, runs) for runs in (before, control))
         if _agree(steady, control):
             return self._compared(found._replace(before=steady))
-        self.fixture.store.remember(self._key, b"")  # The next command makes a new one.
+        self.prepared.store.remember(self._key, b"")  # The next command makes a new one.
         now = self._compared(found._replace(before=control))
         if self.baseline_miss(_seen(control)) or (now.miss and not _lost(now)):
             raise Disturbed(
@@ -130,14 +134,19 @@ class Judge(ABC):
         return now
 
     def attempt(
-        self, change: Changes, batch: Batch, before: list[Run], *, careful: bool = False
+        self,
+        change: Changes,
+        transaction: Transaction,
+        before: list[CommandRun],
+        *,
+        careful: bool = False,
     ) -> Judgement:
         """Try a change once, with no control."""
         protection = self.protection(before)
-        kept, set_aside = protection.divide(batch, change)
+        kept, set_aside = protection.divide(transaction, change)
         while True:
-            orders = self._orders(kept, batch, before, protection)
-            after = self._run(Trial(kept, orders, batch), careful=careful)
+            orders = self._orders(kept, transaction, before, protection)
+            after = self._run(Trial(kept, orders, transaction), careful=careful)
             expected = protection.expected_values(run.seen.told for run in after) & kept.keys()
             if not expected:
                 return self._compared(Judgement(kept, sorted(set_aside), before, after, None))
@@ -146,15 +155,15 @@ class Judge(ABC):
 
     def require_solvable(self, found: Judgement) -> None:
         """Where no test could run with the change or without it, the solution is the control."""
-        if not (found.miss and _is_blind(found)) or not (solution := self.fixture.solution()):
+        if not (found.miss and _is_blind(found)) or not (solution := self.prepared.solution()):
             return
 
         def control() -> Judgement | None:
-            batch = Batch(self.fixture.store)
-            change = as_change(self.fixture, solution, batch)
-            return self.judge(change, batch) if isinstance(change, dict) else None
+            transaction = Transaction(self.prepared.store)
+            change = as_change(self.prepared, solution, transaction)
+            return self.judge(change, transaction) if isinstance(change, dict) else None
 
-        solved = self.fixture.shared.baselines.get((self._key, self.fixture.task.id), control)
+        solved = self.prepared.shared.baselines.get((self._key, self.prepared.task.id), control)
         if solved and solved.miss and _is_blind(solved):
             said = last_lines(solved.after[-1].log).rpartition("\n")[2][:200]
             raise TaskFault(
@@ -165,31 +174,37 @@ class Judge(ABC):
 
     @property
     def _key(self) -> bytes:
-        return self.fixture.baseline_key + self.version.encode()
+        return self.prepared.baseline_key + self.version.encode()
 
-    def _recalled_baseline(self) -> list[Run]:
-        fixture = self.fixture
-        remembered = fixture.store.recall(self._key) if fixture.shared.trust_cache else None
-        if remembered and not bytecode.is_wanted(fixture):
-            return list(map(Run, msgspec.msgpack.decode(remembered, type=list[Observation])))
+    def _recalled_baseline(self) -> list[CommandRun]:
+        prepared = self.prepared
+        remembered = prepared.store.recall(self._key) if prepared.shared.trust_cache else None
+        if remembered and not bytecode.is_wanted(prepared):
+            return list(map(CommandRun, msgspec.msgpack.decode(remembered, type=list[Observation])))
         runs = self.new_baseline()
-        if fixture.shared.trust_cache and not self.baseline_miss(_seen(runs)):
-            fixture.store.remember(self._key, msgspec.msgpack.encode(_seen(runs)), fixture.task.id)
+        if prepared.shared.trust_cache and not self.baseline_miss(_seen(runs)):
+            prepared.store.remember(
+                self._key, msgspec.msgpack.encode(_seen(runs)), prepared.task.id
+            )
         return runs
 
-    def _run(self, trial: Trial, *, careful: bool) -> list[Run]:
+    def _run(self, trial: Trial, *, careful: bool) -> list[CommandRun]:
         """A careful run has a core to itself, or as much more time as other programs take."""
-        with self.fixture.shared.cores.turn(alone=careful):
+        with self.prepared.shared.cores.turn(alone=careful):
             trial = trial._replace(slack=load.slowdown() if careful else 1)
             runs = self.launch(trial)
-            if self.fixture.sandbox.overlays and any(map(_crossed_devices, runs)):
+            if self.prepared.sandbox.overlays and any(map(_crossed_devices, runs)):
                 runs = self.launch(trial._replace(as_copy=True))
             if careful:
                 _require_calm(runs, trial.slack)
         return runs
 
     def _orders(
-        self, kept: Changes, batch: Batch, before: list[Run], protection: Protection
+        self,
+        kept: Changes,
+        transaction: Transaction,
+        before: list[CommandRun],
+        protection: Protection,
     ) -> Orders:
         doctests = (item for run in before for item in run.seen.told.doctests.items())
         return Orders(
@@ -197,15 +212,19 @@ class Judge(ABC):
             unasked=protection.unasked(kept),
             data=protection.may_hold_expected_values(kept),
             doctests={name: text for name, (file, text) in doctests if protection.pins(file)},
-            compares=self.brings(_COMPARISON, kept, batch),
+            compares=self.brings(_COMPARISON, kept, transaction),
         )
 
-    def brings(self, pattern: re.Pattern[bytes], change: Changes, batch: Batch) -> bool:
+    def brings(self, pattern: re.Pattern[bytes], change: Changes, transaction: Transaction) -> bool:
         """Say whether a change adds a line with a match to some file."""
-        tree = self.fixture.tree
+        tree = self.prepared.tree
 
         def lines(blob: str | None) -> Counter[bytes]:
-            data = batch.read(blob) if blob and batch.size(blob) <= _MAX_SOURCE_BYTES else b""
+            data = (
+                transaction.read(blob)
+                if blob and transaction.size(blob) <= _MAX_SOURCE_BYTES
+                else b""
+            )
             return Counter(
                 filter(pattern.search, data.splitlines() if pattern.search(data) else ())
             )
@@ -223,7 +242,7 @@ class Judge(ABC):
         return found._replace(miss=miss)
 
 
-def flipping(*repeats: Sequence[Run]) -> set[str]:
+def flipping(*repeats: Sequence[CommandRun]) -> set[str]:
     """Return the tests that every repeat ran, and that did not always end alike."""
     flipped: set[str] = set()
     for runs in zip(*repeats, strict=False):
@@ -232,18 +251,18 @@ def flipping(*repeats: Sequence[Run]) -> set[str]:
     return flipped
 
 
-def _seen(runs: Sequence[Run]) -> list[Observation]:
+def _seen(runs: Sequence[CommandRun]) -> list[Observation]:
     return [run.seen for run in runs]
 
 
-def _agree(ours: Sequence[Run], theirs: Sequence[Run]) -> bool:
-    def shape(runs: Sequence[Run]) -> list[object]:
+def _agree(ours: Sequence[CommandRun], theirs: Sequence[CommandRun]) -> bool:
+    def shape(runs: Sequence[CommandRun]) -> list[object]:
         return [(run.seen.ending, len(run.seen.tests or ())) for run in runs]
 
     return shape(ours) == shape(theirs) and not flipping(ours, theirs)
 
 
-def _without(unstable: Collection[str], runs: list[Run]) -> list[Run]:
+def _without(unstable: Collection[str], runs: list[CommandRun]) -> list[CommandRun]:
     def steady(seen: Observation) -> Observation:
         tests = seen.tests and {t: "skipped" if t in unstable else o for t, o in seen.tests.items()}
         return structs.replace(seen, tests=tests)
@@ -295,16 +314,16 @@ def _as_halted(seen: Observation) -> Observation:
     has_died = seen.error == "no_report" and (seen.stuck or (seen.exit_code or 0) > _SIGNALLED)
     if not (has_died or seen.error in ("timed_out", "memory_limit")):
         return seen
-    report = Report(uncollected=["(all)"]) if seen.stuck else None
+    report = ProbeReport(uncollected=["(all)"]) if seen.stuck else None
     return Observation(seen.exit_code, None, {} if report else None, report, halted=seen.error)
 
 
-def _crossed_devices(run: Run) -> bool:
+def _crossed_devices(run: CommandRun) -> bool:
     """An overlay cannot rename the subject's folders, nor take a file from /tmp."""
     return run.seen.told.crossed_devices or b"cross-device link" in run.log.lower()
 
 
-def _require_calm(runs: Sequence[Run], slack: float) -> None:
+def _require_calm(runs: Sequence[CommandRun], slack: float) -> None:
     cause = next((run.disturbed for run in runs if run.disturbed), None)
     if not cause and any(run.seen.error == "timed_out" for run in runs):
         cause = "the machine is overloaded" if load.is_worse_than(slack) else None

@@ -11,6 +11,8 @@ _AS_PRINTED = re.compile(r"(\w+) \(([\w.]+?)(?:\.\1)?\)")
 
 
 class Names:
+    """Finds the tests that an id stands for."""
+
     def __init__(self, *runs: Observation) -> None:
         self._tests = {test for run in runs for test in run.tests or ()}
         self._titles = [pair for run in runs for pair in run.told.titles.items()]

@@ -3,31 +3,22 @@
 import contextlib
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from traaviis.objects import files
 from traaviis.objects.refusal import Refusal, ToolUnavailable
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import Changes
 from traaviis.sandbox.launch import Launch, LaunchFailed, Outcome
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository import bytecode
 from traaviis.substrates.repository.changes import is_cache
-from traaviis.substrates.repository.fixture import Fixture
-from traaviis.substrates.repository.plan import SCRIPTS, Command, Plan
-from traaviis.substrates.repository.probing import (
-    MAX_REPORT_BYTES,
-    PROBES,
-    Orders,
-    Probed,
-    Report,
-    run_probed,
-)
+from traaviis.substrates.repository.plan import Command, Plan
+from traaviis.substrates.repository.prepared import PreparedTask
+from traaviis.substrates.repository.runners.probing import Orders, Probed, ProbeReport, run_probed
 
 MAX_LOG_BYTES = 256 << 10
 
@@ -41,7 +32,7 @@ class Observation(msgspec.Struct, omit_defaults=True):
     # Why there are no outcomes: `timed_out`, a limit, `not_started` or `no_report`.
     error: str | None = None
     tests: dict[str, str] | None = None
-    report: Report | None = None
+    report: ProbeReport | None = None
     # The test in which it hung or died. `(all)` is the loading of tests.
     stuck: str | None = None
     # On a baseline: the error, which is known to be the subject's own doing.
@@ -56,8 +47,8 @@ class Observation(msgspec.Struct, omit_defaults=True):
         return self.rewards.get("reward.json", self.rewards.get("reward.txt"))
 
     @property
-    def told(self) -> Report:
-        return self.report or Report()
+    def told(self) -> ProbeReport:
+        return self.report or ProbeReport()
 
     @property
     def uncollected(self) -> list[str]:
@@ -69,7 +60,9 @@ class Observation(msgspec.Struct, omit_defaults=True):
         return self.exit_code, self.error, self.halted, self.uncollected, self.reward
 
 
-class Run(NamedTuple):
+class CommandRun(NamedTuple):
+    """One run of a test command or a grader."""
+
     seen: Observation
     log: bytes = b""
     # How the machine changed meanwhile, if it did.
@@ -81,45 +74,45 @@ class Trial(NamedTuple):
 
     change: Changes
     orders: Orders
-    batch: Batch
+    transaction: Transaction
     # What time limits are multiplied by, on a machine that is that much slower than usual.
     slack: float = 1
     # In a plain copy, where files and folders can be renamed from anywhere.
     as_copy: bool = False
 
 
-def run_plan(fixture: Fixture, plan: Plan, trial: Trial) -> list[Run]:
+def run_plan(prepared: PreparedTask, plan: Plan, trial: Trial) -> list[CommandRun]:
     """Run the commands in order, in one fresh workspace."""
-    imposed, runs = fixture.imposed, []
+    imposed, runs = prepared.imposed, []
     for target in (b"", *(target.encode() for target in imposed.symlinks.values())):
-        trial.batch.put(target)
+        trial.transaction.put(target)
     hidden = {path: imposed.entry(path) for path in imposed.paths}
-    with prepared(fixture, trial, hidden) as (workspace, altered):
+    with trial_workspace(prepared, trial, hidden) as (workspace, altered):
         for command in plan.commands:
             try:
-                runs.append(_run(fixture, plan, command, workspace, trial))
+                runs.append(_run(prepared, plan, command, workspace, trial))
             except LaunchFailed as failure:
-                runs.append(Run(Observation(error="not_started"), failure.cause.encode()))
+                runs.append(CommandRun(Observation(error="not_started"), failure.cause.encode()))
             if runs[-1].seen.exit_code is None and trial.change:
                 break
         reports = {command.in_tree(command.report) for command in plan.commands if command.report}
         runs[-1].seen.altered = [path for path in altered() if path not in reports]
-        if not trial.change and bytecode.is_wanted(fixture) and all(map(_went_well, runs)):
-            bytecode.keep(fixture, workspace)
+        if not trial.change and bytecode.is_wanted(prepared) and all(map(_went_well, runs)):
+            bytecode.keep(prepared, workspace)
     return runs
 
 
 @contextlib.contextmanager
-def prepared(
-    fixture: Fixture, trial: Trial, hidden: Changes
+def trial_workspace(
+    prepared: PreparedTask, trial: Trial, hidden: Changes
 ) -> Iterator[tuple[Workspace, Callable[[], list[str]]]]:
     """Lend a workspace that holds a change and hidden files, and a way to list what is altered."""
-    laid = {**fixture.rebuilt(trial.change, trial.batch), **hidden}
-    start = fixture.start
+    laid = {**prepared.rebuilt(trial.change, trial.transaction), **hidden}
+    start = prepared.start
     laid = {**bytecode.outdated(start, laid), **laid}
-    with fixture.workspace(as_copy=trial.as_copy, for_tests=True) as workspace:
-        workspace.lay(trial.batch, *start.edits(laid))
-        bytecode.lend(fixture, workspace, laid)
+    with prepared.workspace(as_copy=trial.as_copy, for_tests=True) as workspace:
+        workspace.lay(trial.transaction, *start.edits(laid))
+        bytecode.lend(prepared, workspace, laid)
         rewritten = watch(workspace.root, list(hidden))
 
         def altered() -> list[str]:
@@ -146,12 +139,16 @@ def watch(root: Path, names: list[str]) -> Callable[[], list[str]]:
     return lambda: [path for path in names if stamp(path) != before[path]]
 
 
-def observe(fixture: Fixture, launch: Launch, orders: Orders, *, direct: bool = False) -> Run:
+def observe(
+    prepared: PreparedTask, launch: Launch, orders: Orders, *, direct: bool = False
+) -> CommandRun:
     """Launch a command, and read what any Python test runner below it reports."""
-    if direct or fixture.has_python:
-        outcome, report, started, stuck = run_probed(fixture.sandbox, launch, orders, direct=direct)
+    if direct or prepared.has_python:
+        outcome, report, started, stuck = run_probed(
+            prepared.sandbox, launch, orders, direct=direct
+        )
     else:
-        outcome, report, started, stuck = Probed(fixture.sandbox.run(launch), None, False, None)
+        outcome, report, started, stuck = Probed(prepared.sandbox.run(launch), None, False, None)
     if outcome.exit_code is None:
         seen = Observation(error=outcome.termination, stuck=stuck)
     elif report:
@@ -161,7 +158,7 @@ def observe(fixture: Fixture, launch: Launch, orders: Orders, *, direct: bool = 
     else:
         is_missing = direct or _runner_is_missing(outcome)
         seen = Observation(outcome.exit_code, "not_started" if is_missing else None)
-    return Run(seen, outcome.stdout + outcome.stderr, outcome.disturbed)
+    return CommandRun(seen, outcome.stdout + outcome.stderr, outcome.disturbed)
 
 
 def last_lines(log: bytes) -> str:
@@ -177,16 +174,17 @@ def runner_missing(log: bytes) -> Refusal:
     )
 
 
-def _went_well(run: Run) -> bool:
+def _went_well(run: CommandRun) -> bool:
     return not (run.seen.error or run.disturbed)
 
 
-def _run(fixture: Fixture, plan: Plan, command: Command, workspace: Workspace, trial: Trial) -> Run:
-    toolchain = fixture.toolchain
-    variables = fixture.preferring_the_workspace(plan.run_policy.environment)
-    arguments = _probed(command) if command.is_probed else command.args
+def _run(
+    prepared: PreparedTask, plan: Plan, command: Command, workspace: Workspace, trial: Trial
+) -> CommandRun:
+    toolchain = prepared.toolchain
+    variables = prepared.preferring_the_workspace(plan.run_policy.environment)
     launch = Launch(
-        [*toolchain.commands.get(command.tool, [command.tool]), *arguments],
+        [*toolchain.commands.get(command.tool, [command.tool]), *command.runner.arguments(command)],
         command.timeout_seconds * trial.slack,
         {"PYTHONHASHSEED": "0", **variables, "PATH": toolchain.path},
         workspace,
@@ -196,26 +194,12 @@ def _run(fixture: Fixture, plan: Plan, command: Command, workspace: Workspace, t
         keep_tail=True,
         tmp_in_workspace=trial.as_copy,
     )
-    run = observe(fixture, launch, trial.orders, direct=command.is_probed)
-    if command.runner == "junit" and not run.seen.error:
-        tests = _junit_report(workspace.root, str(command.in_tree(command.report or "")))
-        if tests and run.seen.told.wrote_junit:
-            tests |= _unwitnessed(tests, run.seen.told.tests)
-        run.seen.tests, run.seen.error = tests, "no_report" if tests is None else None
+    run = observe(prepared, launch, trial.orders, direct=command.runner.is_probed)
+    if not run.seen.error:
+        run.seen.tests = command.runner.outcomes(command, workspace.root, run.seen.report)
+        if run.seen.tests is None and command.runner.has_outcomes:
+            run.seen.error = "no_report"
     return run
-
-
-def _probed(command: Command) -> list[str]:
-    probe = f"{PROBES.target}/_trvs_{command.runner}.py"
-    if command.runner in SCRIPTS.values():
-        return [*command.args[: command.script_at], probe, *command.args[command.script_at :]]
-    at = command.module_at(command.runner)
-    if at is None:
-        return ["-p", "_trvs_pytest", *command.args]
-    before, after = command.args[:at], command.args[at + 2 :]
-    if command.runner == "unittest":
-        return [*before, probe, *after]
-    return [*before, "-m", "pytest", "-p", "_trvs_pytest", *after]
 
 
 def _runner_is_missing(outcome: Outcome) -> bool:
@@ -224,42 +208,3 @@ def _runner_is_missing(outcome: Outcome) -> bool:
         return True
     complaint = re.match(rb"\S*(python|pypy)[\d.]*: No module named", outcome.stderr)
     return outcome.exit_code == 1 and not outcome.stdout and complaint is not None
-
-
-def _junit_report(root: Path, path: str) -> dict[str, str] | None:
-    from defusedxml import ElementTree
-
-    try:
-        suites = ElementTree.fromstring(files.read_regular(root, path, MAX_REPORT_BYTES))
-        os.truncate(root / path, 0)  # The next command may name the same report.
-    except OSError, ValueError, LookupError, ElementTree.ParseError:
-        return None
-    tests: dict[str, str] = {}
-    for case in suites.iter("testcase"):
-        name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
-        marks = {child.tag for child in case}
-        if any(child.get("message") == "collection failure" for child in case):
-            continue  # To pytest, a module that it cannot import is a test.
-        outcome = "skipped" if "skipped" in marks else "passed"
-        if marks & {"failure", "error"}:
-            outcome = "failed"
-        # Where tests share a name, one that did not pass speaks for all.
-        if tests.setdefault(name, outcome) == "passed":
-            tests[name] = outcome
-    return tests
-
-
-def _unwitnessed(claimed: Mapping[str, str], witnessed: Mapping[str, str]) -> dict[str, str]:
-    """Return as failed what pytest's JUnit file passes, and the probe did not see pass."""
-
-    def own_name(test: str) -> str:
-        # The two spell a test's file and class in different ways.
-        head, bracket, case = test.partition("[")
-        return head.rpartition("::")[2] + bracket + case
-
-    claims, seen = (
-        Counter(own_name(test) for test in tests if tests[test] == "passed")
-        for tests in (claimed, witnessed)
-    )
-    excess = claims - seen
-    return {test: "failed" for test in claimed if own_name(test) in excess}

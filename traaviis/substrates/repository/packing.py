@@ -7,69 +7,67 @@ from pathlib import Path
 
 from msgspec import to_builtins
 
+from traaviis.formats.env_toml import CommandSource, Revision, Source, TaskSource
+from traaviis.formats.tasks import stated, task_basics, whole_if_possible
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.refusal import TaskFault
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import TreeBuilder
-from traaviis.substrates.authoring import (
-    CommandSource,
-    Revision,
-    Source,
-    TaskSource,
-)
-from traaviis.substrates.env_lock import EnvLock
 from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.identity import identity_policy
+from traaviis.substrates.repository.pinning import EnvLock
 from traaviis.substrates.repository.plan import read_plan
 from traaviis.substrates.repository.setup import installer_needs
 from traaviis.substrates.repository.substrate import toolchain_profile
-from traaviis.substrates.tasks import stated, task_basics, whole_if_possible
-
-type Locker = EnvLock
 
 
 class TaskPacker:
-    def __init__(self, source: Source, batch: Batch, lock: Locker) -> None:
+    def __init__(self, source: Source, transaction: Transaction, lock: EnvLock) -> None:
         self._source = source
-        self._batch = batch
+        self._transaction = transaction
         self._lock = lock
         self._snapshots: dict[object, str] = {}
         self._histories: dict[object, freeze.History] = {}
         own = (source.file.resolve(), source.lock_file.resolve())
-        self._private = sorted(map(str, (*own, *source.answers(), batch.path)))
+        self._private = sorted(map(str, (*own, *source.answers(), transaction.path)))
 
     def task(self, task: TaskSource) -> str:
         where = self._source.where(task)
         plan = test_plan(task)
         tools = read_plan(plan, where).tools if plan else []
         snapshot_id = self._subject(task)
-        requirements = [*task.requirements, *installer_needs(self._batch, snapshot_id, task.setup)]
+        requirements = [
+            *task.requirements,
+            *installer_needs(self._transaction, snapshot_id, task.setup),
+        ]
         python, lock = self._lock.pin(task, requirements, tools)
         writable = None if task.writable is None else sorted(set(task.writable))
         document = {
-            **task_basics(task, REPOSITORY, self._batch, writable),
+            **task_basics(task, REPOSITORY, self._transaction, writable),
             "subject": {"snapshot_id": snapshot_id},
             "termination": {"mode": "one_shot"},
-            "identity_policy": identity_policy(self._batch, snapshot_id, task.must_remain, where),
+            "identity_policy": identity_policy(
+                self._transaction, snapshot_id, task.must_remain, where
+            ),
             "test_plan": plan,
             "hidden": task.hidden and {"snapshot_id": self.overlay(task, "hidden", task.hidden)},
             "protected": sorted(set(task.protected)) or None,
             "must_cite": sorted({paths.normalize(path, where) for path in task.must_cite}) or None,
-            "lock": lock and self._batch.put_json(lock),
+            "lock": lock and self._transaction.put_json(lock),
             "python": python,
             "setup": task.setup or None,
             "grader": task.grader and to_builtins(task.grader),
         }
-        return self._batch.put_document("task", stated(document))
+        return self._transaction.put_document("task", stated(document))
 
     def overlay(self, task: TaskSource, key: str, path: str) -> str:
         """Freeze a folder that is laid over the subject."""
         folder = self._source.place(path)
         if folder not in self._snapshots:
-            frozen = freeze.freeze_folder(self._batch, folder, is_cache, whole=True)
+            frozen = freeze.freeze_folder(self._transaction, folder, is_cache, whole=True)
             self._snapshots[folder] = _filled(frozen, f"{self._source.where(task)}: `{key}`")
         return self._snapshots[folder]
 
@@ -81,7 +79,7 @@ class TaskPacker:
         if key not in self._snapshots:
             excluded = self._excluded(root, task.exclude)
             frozen = (
-                freeze.freeze_folder(self._batch, root, excluded, task.exclude)
+                freeze.freeze_folder(self._transaction, root, excluded, task.exclude)
                 if revision is None
                 else self._commit(root, revision, excluded, task.exclude)
             )
@@ -93,12 +91,12 @@ class TaskPacker:
     ) -> str | None:
         # It is put back only once it has moved, since a refusal leaves it halfway.
         history = self._histories.pop((root, *globs), None)
-        history = history or freeze.History(TreeBuilder(self._batch), root, excluded)
+        history = history or freeze.History(TreeBuilder(self._transaction), root, excluded)
         commit = history.move_to(revision)
         self._histories[root, *globs] = history
         if not len(history.tree):
             return None
-        return self._batch.put_document("snap", history.tree.document(globs, commit))
+        return self._transaction.put_document("snap", history.tree.document(globs, commit))
 
     def _excluded(self, root: Path, globs: Sequence[str]) -> freeze.Excluded:
         listed = paths.matcher(globs)

@@ -8,14 +8,14 @@ from hashlib import sha1
 from typing import Literal
 
 from traaviis.objects import paths
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.refusal import CandidateFault
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Objects, Transaction
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.substrates.repository import changes
 from traaviis.substrates.repository.diff_reading import FileDiff, read_diff
-from traaviis.substrates.repository.fixture import Fixture
 from traaviis.substrates.repository.hunks import apply_binary, apply_hunks
+from traaviis.substrates.repository.prepared import PreparedTask
 
 # `a/` and `b/`, or those of git's `diff.mnemonicPrefix`.
 _PREFIX = re.compile(r"[abciow12]/")
@@ -23,10 +23,12 @@ _ROOT = re.compile(r"\A(?:/workspace/|\./+)+")
 _SUBMODULE = "160000"
 
 
-def apply_diff(fixture: Fixture, diff: bytes, batch: Batch) -> changes.Found:
+def apply_diff(
+    prepared: PreparedTask, diff: bytes, transaction: Transaction
+) -> changes.FilteredChange:
     """Return the change that a diff makes, whole. One that does not fit is a CandidateFault."""
-    made = patched(fixture.built or batch, fixture.start, diff, batch)
-    found = fixture.filtered(made, batch)
+    made = patched(prepared.built or transaction, prepared.start, diff, transaction)
+    found = prepared.filtered(made, transaction)
     if found.too_large:
         raise CandidateFault("the change is too large")
     found.left_out[:0] = left_out(diff)
@@ -39,11 +41,11 @@ def left_out(diff: bytes) -> list[str]:
     return sorted({_shown(path) for path in stubs})
 
 
-def patched(objects: Objects, tree: Snapshot, diff: bytes, batch: Batch) -> Changes:
+def patched(objects: Objects, tree: Snapshot, diff: bytes, transaction: Transaction) -> Changes:
     """Return what a diff does to a tree, whose files are in `objects`."""
     if not (files := read_diff(diff)):
         raise CandidateFault("the diff does not apply: it names no file")
-    edited = _Edited(objects, tree, batch, files)
+    edited = _Edited(objects, tree, transaction, files)
     for file in files:
         if not (_lacks_content(file) or _is_submodule(file)):
             edited.apply(file)
@@ -51,7 +53,7 @@ def patched(objects: Objects, tree: Snapshot, diff: bytes, batch: Batch) -> Chan
     for path in filter(made.get, made):
         if blocker := next(filter(edited.holds, tree.in_the_way(path)), None):
             raise _misfit(path, f"{blocker} is in its way")
-    if reason := changes.misfit(batch, tree, made):
+    if reason := changes.misfit(transaction, tree, made):
         raise CandidateFault(f"the diff does not apply: {reason}")
     return made
 
@@ -60,19 +62,19 @@ class _Edited:
     """A tree, as the files of a diff change it in turn."""
 
     def __init__(
-        self, objects: Objects, tree: Snapshot, batch: Batch, files: list[FileDiff]
+        self, objects: Objects, tree: Snapshot, transaction: Transaction, files: list[FileDiff]
     ) -> None:
         self._objects = objects
         self._tree = tree
-        self._batch = batch
+        self._transaction = transaction
         self._has_prefixes = any(map(_is_prefixed, files))
-        self.changes: dict[str, Change | None] = {}
+        self.changes: dict[str, FileEntry | None] = {}
         # What stood at each path that the present commit has changed. Renames and copies read it.
-        self._before: dict[str, Change | None] = {}
+        self._before: dict[str, FileEntry | None] = {}
         self._commit = 0
         self._room = changes.MAX_BYTES
 
-    def holds(self, path: str) -> Change | None:
+    def holds(self, path: str) -> FileEntry | None:
         return self.changes[path] if path in self.changes else self._tree.entry(path)
 
     def apply(self, file: FileDiff) -> None:
@@ -97,7 +99,7 @@ class _Edited:
         if how == "rename" and source not in self._before:
             self._set(source, None)
         if not file.deletes:
-            self._set(path, Change(_mode(file, old), self._batch.put(content)))
+            self._set(path, FileEntry(_mode(file, old), self._transaction.put(content)))
         elif content and file.hunks:
             raise _misfit(path, "it holds more than the diff deletes")
         else:
@@ -114,12 +116,12 @@ class _Edited:
             return found[0] if found else min(spellings, key=len)
         return found[0]
 
-    def _read(self, path: str, entry: Change | None) -> bytes:
+    def _read(self, path: str, entry: FileEntry | None) -> bytes:
         if entry is None:
             return b""
         if path in self._tree.symlinks and entry == self._tree.entry(path):
             return self._tree.content(self._objects, path)
-        objects = self._batch if self._batch.has(entry.blob) else self._objects
+        objects = self._transaction if self._transaction.has(entry.blob) else self._objects
         self._spend(objects.size(entry.blob))
         return b"".join(objects.stream(entry.blob))
 
@@ -128,7 +130,7 @@ class _Edited:
         if self._room < 0:
             raise CandidateFault("the change is too large")
 
-    def _set(self, path: str, entry: Change | None) -> None:
+    def _set(self, path: str, entry: FileEntry | None) -> None:
         self._before.setdefault(path, self.holds(path))
         self.changes[path] = entry
 
@@ -144,7 +146,7 @@ def _edit(file: FileDiff, content: bytes) -> bytes:
     return apply_binary(content, *file.binary, changes.MAX_NEW_FILE_BYTES)
 
 
-def _mode(file: FileDiff, old: Change | None) -> Literal["0644", "0755", "120000"]:
+def _mode(file: FileDiff, old: FileEntry | None) -> Literal["0644", "0755", "120000"]:
     match file.keys.get("new mode") or file.keys.get("new file mode"):
         case None if old:
             return old.mode

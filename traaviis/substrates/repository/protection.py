@@ -4,37 +4,26 @@ What the probe saw on the baseline decides. Names count only where it could not 
 """
 
 import configparser
-import contextlib
-import itertools
 import re
-import shlex
 import sys
-import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
 from typing import NamedTuple
 
 from traaviis.objects import paths, trees
-from traaviis.objects.documents import Change
+from traaviis.objects.documents import FileEntry
 from traaviis.objects.store import Objects
 from traaviis.objects.trees import Changes, Snapshot
 from traaviis.substrates.repository.changes import is_cache
-from traaviis.substrates.repository.plan import Command, Plan
-from traaviis.substrates.repository.probing import Report
+from traaviis.substrates.repository.plan import Plan
+from traaviis.substrates.repository.runners import RUNNERS, SETTINGS_FILE, TEST_FILE
+from traaviis.substrates.repository.runners.probing import ProbeReport
 
-_TEST_FILE = re.compile(
-    r"""
-      test_.*\.(py|sh|rb) | .*_test\.(py|go|rb|sh|c|cc|cpp|exs) | .*_spec\.rb | .*\.bats
-    | .*[._-]test\.[cm]?[jt]sx? | .*\.spec\.[cm]?[jt]sx? | test(-.*)?\.[cm]?js
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "spec", "specs"})
 _ONLY_EVER_TESTS = frozenset({
     "__tests__", "__snapshots__", "__mocks__", "__fixtures__", "testdata", "test_data", "test-data",
 })  # fmt: skip
-_TESTLIKE = re.compile(r"test|check|spec|verif|grade|run")
 _CHECK = re.compile(r"(\b|_|run)(tests?|check(s|er)?|verify|grader?|compare)(\b|_)")
 
 _EXPECTED = re.compile(r"(?i)(\b|_)(expected|golden|approved)(\b|_)|\.(snap|ambr)\Z")
@@ -45,43 +34,13 @@ _ABOUT_THE_PROJECT = re.compile(
     r"|dockerfile|pyproject|setup|package)[^/]*|docs?/.*|\..*"
 )
 
-_RUNNER_FILE = re.compile(
-    r"""
-    (.*/)? (
-        conftest\.py | \.?pytest\.(ini|toml) | [^/]*\.pth | \.coveragerc | \.npmrc
-      | (site|user)customize ([./].*)?
-      | (jest|vitest|ava)\.(config|setup)\.[^/]* | \.mocharc\.[^/]*
-      | [^/]*\.(dist-info|egg-info) (/entry_points\.txt)?
-    )
-    """,
-    re.VERBOSE | re.DOTALL | re.IGNORECASE,
-)
-# These hold pytest's settings among others, so only an edit to that part counts.
-_SHARED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini")
 _MAX_SETTINGS_BYTES = 4 << 20
 
-_INTERPRETER = re.compile(r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|ruby|perl|php|\.|source")
-_DRIVEN_BY = {
-    "make": ("Makefile", "makefile", "GNUmakefile"),
-    "just": ("justfile", "Justfile"),
-    "nox": ("noxfile.py",),
-    "tox": ("tox.ini", "tox.toml"),
-    **dict.fromkeys(("npm", "npx", "yarn", "pnpm"), ("package.json",)),
-}
-
-# Django and SymPy are judged by a runner that is part of their own source.
-RUNNER_SOURCES = {
-    "django": ("django/test/runner.py", "django/test/testcases.py"),
-    "sympy": (
-        "bin/get_sympy.py", "sympy/testing/pytest.py", "sympy/testing/runtests.py",
-        "sympy/utilities/pytest.py", "sympy/utilities/runtests.py",
-    ),
-}  # fmt: skip
 
 _MODULE = re.compile(r"([^/.]+)(?:/__init__)?(?:\.py|(?:\.[^/]+)?\.so)")
 
 
-class Setting(NamedTuple):
+class TaskRules(NamedTuple):
     """What the task says. A pattern with `!` lifts a protection."""
 
     patterns: Sequence[str] = ()
@@ -90,14 +49,16 @@ class Setting(NamedTuple):
 
 
 class Protection:
+    """Decides which paths of a change a task's tests must not see."""
+
     def __init__(
         self,
         objects: Objects,
         tree: Snapshot,
         hidden: Snapshot,
         plan: Plan | None,
-        setting: Setting = Setting(),  # noqa: B008
-        baseline: Sequence[Report | None] = (),
+        setting: TaskRules = TaskRules(),  # noqa: B008
+        baseline: Sequence[ProbeReport | None] = (),
     ) -> None:
         """`hidden` is what is laid over the subject. With no plan, the tests are a grader's."""
         self._objects = objects
@@ -121,7 +82,7 @@ class Protection:
 
     def divide(
         self, objects: Objects, changes: Changes
-    ) -> tuple[dict[str, Change | None], list[str]]:
+    ) -> tuple[dict[str, FileEntry | None], list[str]]:
         """Return the changes that the tests see, and the paths of those that are set aside."""
         kept = {
             path: change
@@ -145,7 +106,7 @@ class Protection:
         if self._plan is None and self._is_asked_for(path):
             return False
         is_probed_or_old = self._plan or self._reports or path in self._tree
-        steers = _RUNNER_FILE.fullmatch(path) and (is_probed_or_old or "customize" in path)
+        steers = SETTINGS_FILE.fullmatch(path) and (is_probed_or_old or "customize" in path)
         return bool(steers) or path in self._runner_sources or self._is_test(path)
 
     def is_test(self, path: str) -> bool:
@@ -176,7 +137,7 @@ class Protection:
             if not any(f"{folder}/__init__.py" in self._tree for folder in paths.parents(path))
         ]
 
-    def expected_values(self, reports: Iterable[Report]) -> set[str]:
+    def expected_values(self, reports: Iterable[ProbeReport]) -> set[str]:
         """Return those of them that tests alone have read, while trying the subject's code."""
         return {
             path
@@ -185,7 +146,7 @@ class Protection:
             if all(map(self.is_test, readers)) and not all(map(self.is_test, report.imported))
         }
 
-    def _protects(self, objects: Objects, path: str, change: Change | None) -> bool:
+    def _protects(self, objects: Objects, path: str, change: FileEntry | None) -> bool:
         if self.guards(path) or self._hidden.in_the_way(path) or is_cache(path):
             return True
         if self._lifted(path):
@@ -208,7 +169,7 @@ class Protection:
         if is_old and _EXPECTED.search(path) and not _SOURCE.search(path):
             return True
         if not name.endswith(".py") or not self._reports or (is_old and not self._saw_all):
-            if _TEST_FILE.fullmatch(name):
+            if TEST_FILE.fullmatch(name):
                 return True
             if name in ("test.py", "tests.py") and is_old:
                 # Libraries use these names for source too.
@@ -232,13 +193,13 @@ class Protection:
                 for path in (*self._hidden.below(folder), *self._tree.below(folder))
                 if path in self._collected
                 or path in self._scripts
-                or (goes_by_names and _TEST_FILE.fullmatch(path.rpartition("/")[2]))
+                or (goes_by_names and TEST_FILE.fullmatch(path.rpartition("/")[2]))
             )
         return self._test_folders[folder]
 
     @cached_property
     def _runner_sources(self) -> set[str]:
-        return {path for each in self._commands for path in RUNNER_SOURCES.get(each.runner, ())}
+        return {path for each in self._commands for path in each.runner.sources}
 
     @cached_property
     def _scripts(self) -> set[str]:
@@ -246,9 +207,7 @@ class Protection:
         named = (
             command.in_tree(word)
             for command in self._commands
-            # The probe has told which of its arguments hold tests.
-            if not (command.runner in ("pytest", "unittest") and self._saw_all)
-            for word in _scripts(command)
+            for word in command.runner.scripts(command, saw_all=self._saw_all)
         )
         scripts = [path for path in named if path and (self.knows(path) or "akefile" in path)]
         # With no probed runner below it, a script's verdict comes from the checks that it calls.
@@ -270,23 +229,21 @@ class Protection:
                 if is_code and _CHECK.search(basename(path)) and not self._is_asked_for(path):
                     yield path
 
-    def _edits_runner_settings(self, objects: Objects, path: str, change: Change | None) -> bool:
+    def _edits_runner_settings(self, objects: Objects, path: str, change: FileEntry | None) -> bool:
         name = path.rpartition("/")[2]
-        if name not in _SHARED_SETTINGS:
+        if not (readers := [runner for runner in RUNNERS if name in runner.shared_settings]):
             return False
         before, after = self._tree.entry(path), change
         sides = [side for side in (before, after) if side]
         if any(s.mode == trees.LINK or objects.size(s.blob) > _MAX_SETTINGS_BYTES for s in sides):
             return True
         try:
-            old, new = (
-                _settings(name, objects.read(s.blob) if s else b"") for s in (before, after)
-            )
+            old, new = (objects.read(s.blob) if s else b"" for s in (before, after))
+            return any(r.settings_in(name, old) != r.settings_in(name, new) for r in readers)
         except ValueError, RecursionError, configparser.Error:
             return True
-        return old != new
 
-    def _shadows(self, path: str, change: Change) -> bool:
+    def _shadows(self, path: str, change: FileEntry) -> bool:
         """Say whether a new module would be imported in place of another, or of a test."""
         if path in self._tree:
             return False
@@ -325,51 +282,3 @@ class Protection:
             folders |= {each.in_tree(entry) for each in self._commands for entry in entries}
             folders |= {"", *(script.rpartition("/")[0] for script in self._scripts)}
         return {f"{folder}/" if folder not in ("", ".") else "" for folder in folders - {None}}
-
-
-def _scripts(command: Command) -> Iterator[str]:
-    if command.runner in ("pytest", "unittest"):
-        if "--doctest-modules" not in command.args:
-            named = (argument.partition("::")[0] for argument in command.args)
-            yield from (name for name in named if name.endswith(".py"))
-        return
-    if command.script_at is not None:
-        yield command.args[command.script_at]
-        return
-    words = [command.tool, *command.args]
-    if command.tool.endswith("sh") and "-c" in command.args[:-1]:
-        with contextlib.suppress(ValueError):
-            script = command.args[command.args.index("-c") + 1]
-            words = list(shlex.shlex(script, posix=True, punctuation_chars=True))
-    starts_command, awaits_script = True, False
-    if "doctest" in words:
-        yield from (word for word in words if not word.endswith(".py"))
-    for at, word in enumerate(words):
-        # A program whose output goes on to be checked is the subject, unless its name says not.
-        rest = itertools.takewhile(lambda later: later not in (";", "&&", "||"), words[at:])
-        is_test = _TESTLIKE.search(word) or {"|", ">"}.isdisjoint(rest)
-        yield from _DRIVEN_BY.get(word, ())
-        if word in ("-c", "-e", "-m", "--eval") and awaits_script:
-            awaits_script = word == "-e" and command.tool.endswith("sh")
-        elif awaits_script and not word.startswith("-"):
-            awaits_script = False
-            yield from [word] if is_test else []
-        elif starts_command and "/" in word:
-            yield from [word] if is_test else []
-        elif starts_command:
-            awaits_script = _INTERPRETER.fullmatch(word) is not None
-        starts_command = word in (";", "&&", "||", "|", "(", "exec", "!")
-
-
-def _settings(name: str, data: bytes) -> object:
-    """Return the part of a settings file that pytest reads."""
-    text = data.decode("utf-8-sig")
-    if name == "pyproject.toml":
-        tools = tomllib.loads(text).get("tool", {})
-        return tools.get("pytest") if isinstance(tools, dict) else tools
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    parser.read_string(text)
-    sections = {name: dict(parser[name]) for name in parser.sections() if "pytest" in name}
-    # pytest's own INI reader splits lines at more characters than this one does.
-    headers = [line.strip() for line in text.splitlines() if re.match(r"\s*\[.*pytest", line)]
-    return sections, headers

@@ -13,17 +13,18 @@ import msgspec
 
 from traaviis.objects import files, ids, paths, trees
 from traaviis.objects.canonical import canonical
-from traaviis.objects.documents import Change, Step, TaskSpec, load
+from traaviis.objects.documents import FileEntry, Step, TaskSpec, load
 from traaviis.objects.refusal import Refusal, TaskFault
-from traaviis.objects.store import Batch, Objects
+from traaviis.objects.store import Objects, Transaction
 from traaviis.objects.trees import Changes, Snapshot
-from traaviis.sandbox.cache import Entry
+from traaviis.sandbox.cache import CacheEntry
 from traaviis.sandbox.disturbance import disturbed
 from traaviis.sandbox.launch import Launch, Mount
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.sandbox.toolchains import TOOLCHAIN, Toolchain
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository.changes import is_cache
+from traaviis.toolchains.provider import TOOLCHAIN
+from traaviis.toolchains.toolchain import Toolchain
 
 TIMEOUT = 3600
 
@@ -33,10 +34,10 @@ _PIP_SETTINGS = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_COM
 _NEVER_BUILT = (".py", ".pyi", ".md", ".rst")
 
 
-class Built(Objects):
+class SetupResult(Objects):
     """What setup left: a tree, whose new files lie in the cache and whose others in the store."""
 
-    def __init__(self, store: Objects, entry: Entry) -> None:
+    def __init__(self, store: Objects, entry: CacheEntry) -> None:
         super().__init__(store.path, store.large_objects)
         self._store = store
         self.entry = entry
@@ -152,11 +153,11 @@ def is_outdated_by(change: Changes, steps: Sequence[Step], old: Snapshot, built:
     return any(map(feeds_the_build, change))
 
 
-def stored(batch: Batch, workspace: Workspace, path: str, mode: int) -> Change:
+def stored(transaction: Transaction, workspace: Workspace, path: str, mode: int) -> FileEntry:
     place = workspace.root / path
     if stat.S_ISLNK(mode):
-        return Change("120000", batch.put(bytes(place.readlink())))
-    return Change(trees.file_mode(mode), batch.put_stream(trees.read_pieces(place)))
+        return FileEntry("120000", transaction.put(bytes(place.readlink())))
+    return FileEntry(trees.file_mode(mode), transaction.put_stream(trees.read_pieces(place)))
 
 
 def _spelled(steps: Sequence[Step]) -> str:

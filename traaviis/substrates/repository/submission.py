@@ -8,13 +8,13 @@ from traaviis.kernel.protocol import Attempt
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Patch, Trace, load
 from traaviis.objects.refusal import CandidateFault, Malformed
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.objects.trees import Changes
 from traaviis.substrates.repository import changes
-from traaviis.substrates.repository.fixture import Fixture
+from traaviis.substrates.repository.attempts import LEFT_OUT
 from traaviis.substrates.repository.judge import Judge, Judgement
 from traaviis.substrates.repository.patches import apply_diff
-from traaviis.substrates.repository.runner import LEFT_OUT
+from traaviis.substrates.repository.prepared import PreparedTask
 from traaviis.substrates.repository.traces import require_as_traced
 
 SET_ASIDE = "protected_paths_set_aside"
@@ -22,10 +22,14 @@ SET_ASIDE = "protected_paths_set_aside"
 
 class RepositorySubmission:
     def __init__(
-        self, fixture: Fixture, attempt: Attempt, batch: Batch, judges: Sequence[Judge]
+        self,
+        prepared: PreparedTask,
+        attempt: Attempt,
+        transaction: Transaction,
+        judges: Sequence[Judge],
     ) -> None:
-        self.fixture = fixture
-        self.batch = batch
+        self.prepared = prepared
+        self.transaction = transaction
         self._attempt = attempt
         # The whole change, or None with the reason in `unusable`.
         self.changes: Changes | None = None
@@ -34,10 +38,10 @@ class RepositorySubmission:
         self._judges = judges
         self._judgements: dict[str, Judgement] = {}
         self._left_out: list[str] = []
-        self._trace = load(batch, str(attempt.trace_id), Trace)
+        self._trace = load(transaction, str(attempt.trace_id), Trace)
         if patch_id := attempt.outputs.get("patch_id"):
-            patch = load(batch, patch_id, Patch)
-            require_as_traced(fixture, batch.document(str(attempt.trace_id)), patch)
+            patch = load(transaction, patch_id, Patch)
+            require_as_traced(prepared, transaction.document(str(attempt.trace_id)), patch)
             try:
                 self._open(patch)
             except CandidateFault as fault:
@@ -51,10 +55,10 @@ class RepositorySubmission:
     @cached_property
     def finding(self) -> Document:
         finding_id = self._attempt.outputs.get("finding_id")
-        return self.batch.document(finding_id) if finding_id else {}
+        return self.transaction.document(finding_id) if finding_id else {}
 
     def tried_by(self, judge: Judge) -> Judgement:
-        found = self._judgements[judge.version] = judge.judge(self.changes or {}, self.batch)
+        found = self._judgements[judge.version] = judge.judge(self.changes or {}, self.transaction)
         judge.require_solvable(found)
         return found
 
@@ -67,7 +71,7 @@ class RepositorySubmission:
                 aside.update(found.set_aside)
             else:
                 protection = judge.protection(judge.baseline())
-                aside.update(protection.divide(self.batch, self.changes or {})[1])
+                aside.update(protection.divide(self.transaction, self.changes or {})[1])
         return sorted(aside)
 
     @property
@@ -83,21 +87,21 @@ class RepositorySubmission:
         found: set[str] = set()
         for event in self._trace.events:
             if event.policy_violations_digest:
-                found.update(_listed_paths(self.batch.read(event.policy_violations_digest)))
+                found.update(_listed_paths(self.transaction.read(event.policy_violations_digest)))
         # The trace is the runner's word. The change can be checked again, so it is.
-        if not (self._is_diff and self.fixture.polices_outputs):
-            found.update(path for path in self.changes or () if not self.fixture.is_writable(path))
+        if not (self._is_diff and self.prepared.polices_outputs):
+            found.update(path for path in self.changes or () if not self.prepared.is_writable(path))
         return sorted(found)
 
     def _open(self, patch: Patch) -> None:
         found: Changes | None = patch.changes
         if found is None:
             self._is_diff = True
-            diff = self.batch.read(patch.diff_blob) if patch.diff_blob else patch.diff or ""
+            diff = self.transaction.read(patch.diff_blob) if patch.diff_blob else patch.diff or ""
             text = diff.encode() if isinstance(diff, str) else diff
-            applied = apply_diff(self.fixture, text, self.batch)
+            applied = apply_diff(self.prepared, text, self.transaction)
             found, self._left_out = applied.changes, applied.left_out
-        if reason := changes.misfit(self.batch, self.fixture.tree, found):
+        if reason := changes.misfit(self.transaction, self.prepared.tree, found):
             raise CandidateFault(reason)
         self.changes = found or None
 

@@ -6,25 +6,26 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from traaviis.engine.engines import Engine
+from traaviis.agents.agent import AdmittedAgent
+from traaviis.engine.protocol import Engine
+from traaviis.formats.packages import Solution
 from traaviis.kernel.protocol import Attempt, Task, Verifier
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY, TaskSpec
-from traaviis.objects.store import Batch, Store
+from traaviis.objects.store import Store, Transaction
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.sandbox.toolchains import python_of
-from traaviis.substrates.agents import AdmittedAgent
-from traaviis.substrates.problems import Problem, Solution
-from traaviis.substrates.repository import runner, verifiers
+from traaviis.substrates.problems import Problem
+from traaviis.substrates.repository import attempts, verifiers
 from traaviis.substrates.repository.checking import check_task, judges_of
-from traaviis.substrates.repository.fixture import Fixtures
 from traaviis.substrates.repository.grader import GraderVerifier
 from traaviis.substrates.repository.identity import IdentityVerifier
-from traaviis.substrates.repository.remote import TOOLS, RemoteWorkspace
+from traaviis.substrates.repository.prepared import PreparedTasks
+from traaviis.substrates.repository.served import TOOLS, ServedWorkspace
 from traaviis.substrates.repository.submission import SET_ASIDE, RepositorySubmission
 from traaviis.substrates.repository.tests_verifier import TestsVerifier
-from traaviis.substrates.tools import Tool
+from traaviis.substrates.tools import ServedSubject, Tool
+from traaviis.toolchains.toolchain import python_of
 
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm64"}
 
@@ -40,17 +41,17 @@ class RepositorySubstrate:
     derived_fact_names: tuple[str, ...] = (SET_ASIDE,)
 
     def __init__(self, store: Store, sandbox: Sandbox, jobs: int) -> None:
-        self.fixtures = Fixtures(store, sandbox, jobs)
+        self.prepared_tasks = PreparedTasks(store, sandbox, jobs)
 
     def verifiers(self, engine: Engine | None, *, trust_cache: bool) -> dict[str, Verifier]:
-        self.fixtures.trust_cache = trust_cache
+        self.prepared_tasks.trust_cache = trust_cache
         return {
             "citations": verifiers.CitationsVerifier(),
             "finding_completeness": verifiers.FindingVerifier(),
-            "grader": GraderVerifier(self.fixtures),
+            "grader": GraderVerifier(self.prepared_tasks),
             "patch": verifiers.PatchVerifier(),
-            "tests": TestsVerifier(self.fixtures),
-            **({"identity": IdentityVerifier(self.fixtures, engine)} if engine else {}),
+            "tests": TestsVerifier(self.prepared_tasks),
+            **({"identity": IdentityVerifier(self.prepared_tasks, engine)} if engine else {}),
         }
 
     def tools(self, specs: Iterable[TaskSpec]) -> Mapping[str, Tool]:
@@ -61,25 +62,27 @@ class RepositorySubstrate:
         kernel: Kernel,
         session: str,
         agent: AdmittedAgent,
-        batch: Batch,
+        transaction: Transaction,
         on_ready: Callable[[], None],
     ) -> Attempt:
-        return runner.run_agent(self.fixtures.of(kernel.task(session)), agent, batch, on_ready)
+        return attempts.run_agent(
+            self.prepared_tasks.of(kernel.task(session)), agent, transaction, on_ready
+        )
 
-    def remote(self, kernel: Kernel, session: str, batch: Batch) -> RemoteWorkspace:
-        return RemoteWorkspace(self.fixtures.of(kernel.task(session)), batch)
+    def remote(self, kernel: Kernel, session: str, transaction: Transaction) -> ServedSubject:
+        return ServedWorkspace(self.prepared_tasks.of(kernel.task(session)), transaction)
 
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int
     ) -> Iterator[Problem]:
-        return check_task(self.fixtures.of(task), solution, repeat)
+        return check_task(self.prepared_tasks.of(task), solution, repeat)
 
     def interact(self, task: Task) -> None:
         """A repository has no steps: the agent works on it, and what it leaves is judged."""
 
-    def open(self, task: Task, attempt: Attempt, batch: Batch) -> RepositorySubmission:
-        fixture = self.fixtures.of(task)
-        return RepositorySubmission(fixture, attempt, batch, list(judges_of(fixture)))
+    def open(self, task: Task, attempt: Attempt, transaction: Transaction) -> RepositorySubmission:
+        prepared = self.prepared_tasks.of(task)
+        return RepositorySubmission(prepared, attempt, transaction, list(judges_of(prepared)))
 
     def as_recorded(self, task: Task, facts: Document) -> Task:
         """A replay runs on the Python that the receipt names, whichever one runs us."""
@@ -89,7 +92,7 @@ class RepositorySubstrate:
         return task
 
     def verifying_facts(self, task: Task) -> Document:
-        fixture, machine = self.fixtures.of(task), platform.machine().lower()
+        prepared, machine = self.prepared_tasks.of(task), platform.machine().lower()
         return {
             "platform": {
                 "os": platform.system().lower(),
@@ -97,7 +100,7 @@ class RepositorySubstrate:
             },
             "toolchain": {
                 "profile": toolchain_profile(locked=bool(task.spec.lock)),
-                "resolved": fixture.toolchain.resolved,
+                "resolved": prepared.toolchain.resolved,
             },
-            "verifier_runner": fixture.sandbox.facts(),
+            "verifier_runner": prepared.sandbox.facts(),
         }

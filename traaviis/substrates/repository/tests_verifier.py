@@ -9,10 +9,10 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.documents import REPOSITORY
 from traaviis.objects.once import Once
 from traaviis.substrates.repository.expectations import Miss, baseline_miss, patched_miss
-from traaviis.substrates.repository.fixture import Fixture, Fixtures
 from traaviis.substrates.repository.judge import Judge
-from traaviis.substrates.repository.observations import Observation, Run, Trial, run_plan
+from traaviis.substrates.repository.observations import CommandRun, Observation, Trial, run_plan
 from traaviis.substrates.repository.plan import Plan
+from traaviis.substrates.repository.prepared import PreparedTask, PreparedTasks
 from traaviis.substrates.repository.submission import RepositorySubmission
 
 _MAX_NAMED = 3
@@ -30,12 +30,12 @@ class PlanJudge(Judge):
     version = "traaviis.tests-impl.v4"
     plan: Plan
 
-    def __init__(self, fixture: Fixture, plan: Plan) -> None:
-        super().__init__(fixture)
+    def __init__(self, prepared: PreparedTask, plan: Plan) -> None:
+        super().__init__(prepared)
         self.plan = plan
 
-    def launch(self, trial: Trial) -> list[Run]:
-        return run_plan(self.fixture, self.plan, trial)
+    def launch(self, trial: Trial) -> list[CommandRun]:
+        return run_plan(self.prepared, self.plan, trial)
 
     def baseline_miss(self, before: Sequence[Observation]) -> Miss | None:
         return _first(map(baseline_miss, self.plan.commands, before, strict=False))
@@ -46,7 +46,7 @@ class PlanJudge(Judge):
         runs = zip(self.plan.commands, before, after, strict=False)
         return _first(patched_miss(command, old, new, changed) for command, old, new in runs)
 
-    def records(self, phase: str, runs: Sequence[Run]) -> list[Document]:
+    def records(self, phase: str, runs: Sequence[CommandRun]) -> list[Document]:
         """Return the evidence of one phase, `baseline` or `patched`."""
         records = []
         for command, (seen, *_) in zip(self.plan.commands, runs, strict=False):
@@ -69,33 +69,33 @@ class PlanJudge(Judge):
 class TestsVerifier:
     version = PlanJudge.version
 
-    def __init__(self, fixtures: Fixtures) -> None:
-        self._fixtures = fixtures
+    def __init__(self, prepared_tasks: PreparedTasks) -> None:
+        self._prepared_tasks = prepared_tasks
         self._warned: Once[None] = Once()
 
     def applies(self, task: Task) -> bool:
         return task.spec.substrate_profile == REPOSITORY and task.spec.test_plan is not None
 
-    def check_fixture(self, task: Task) -> Verdict | None:
-        fixture = self._fixtures.of(task)
-        if broken := _broken(fixture):
+    def check_task(self, task: Task) -> Verdict | None:
+        prepared = self._prepared_tasks.of(task)
+        if broken := _broken(prepared):
             return broken
-        assert fixture.plan
-        judge = PlanJudge(fixture, fixture.plan)
+        assert prepared.plan
+        judge = PlanJudge(prepared, prepared.plan)
         before = [run.seen for run in judge.baseline()]
-        if fixture.rewards_only("tests") and judge.asks_nothing(before):
+        if prepared.rewards_only("tests") and judge.asks_nothing(before):
             detail = {"baseline": judge.records("baseline", judge.baseline())}
             return Verdict("error", {**detail, "reason": NOTHING_TO_FIX})
-        if self._fixtures.trust_cache:
+        if self._prepared_tasks.trust_cache:
             self._warn_of_missing_modules(before)
         return None
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
-        fixture = submission.fixture
-        if broken := _broken(fixture):
+        prepared = submission.prepared
+        if broken := _broken(prepared):
             return broken
-        assert fixture.plan
-        judge = PlanJudge(fixture, fixture.plan)
+        assert prepared.plan
+        judge = PlanJudge(prepared, prepared.plan)
         if submission.changes is None:
             reason = f"no patched tree: {submission.unusable}"
             records = judge.records("baseline", judge.baseline())
@@ -118,11 +118,11 @@ class TestsVerifier:
             self._warned.get(module, partial(warnings.warn, warning, stacklevel=1))
 
 
-def _broken(fixture: Fixture) -> Verdict | None:
+def _broken(prepared: PreparedTask) -> Verdict | None:
     """Return the error of a task that no change can be judged on."""
-    if fixture.plan is None:
-        return Verdict("error", {"reason": fixture.plan_fault})
-    judge = PlanJudge(fixture, fixture.plan)
+    if prepared.plan is None:
+        return Verdict("error", {"reason": prepared.plan_fault})
+    judge = PlanJudge(prepared, prepared.plan)
     runs = judge.baseline()
     if not (miss := judge.baseline_miss([run.seen for run in runs])):
         return None
@@ -139,7 +139,7 @@ def _failure(reason: str, miss: Miss) -> Document:
     return {"reason": reason, **({"unmet": dict(miss.tests)} if miss.tests else {})}
 
 
-def _logs(phase: str, runs: Sequence[Run]) -> dict[str, bytes]:
+def _logs(phase: str, runs: Sequence[CommandRun]) -> dict[str, bytes]:
     return {f"tests/{phase}-{number}.log": run.log for number, run in enumerate(runs, 1)}
 
 

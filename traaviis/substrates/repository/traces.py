@@ -7,7 +7,7 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Patch
 from traaviis.objects.refusal import Disagreement
 from traaviis.objects.trees import Changes, Snapshot
-from traaviis.substrates.repository.fixture import EMPTY_BLOB, Fixture
+from traaviis.substrates.repository.prepared import EMPTY_BLOB, PreparedTask
 
 OF_EDITS = "residency.trace.v1"
 # Its digests are of the output files alone, since the edits beside a diff are not kept.
@@ -39,7 +39,7 @@ def file_digests(tree: Snapshot, change: Changes, outputs: Mapping[str, str]) ->
     }
 
 
-def require_as_traced(fixture: Fixture, trace: Document, patch: Patch) -> None:
+def require_as_traced(prepared: PreparedTask, trace: Document, patch: Patch) -> None:
     """Refuse a change or a diff that is not the one which the run left."""
     last: Document = next(reversed(trace["events"]), {})
     is_graded = last.get("command") == ["grade"]
@@ -47,12 +47,12 @@ def require_as_traced(fixture: Fixture, trace: Document, patch: Patch) -> None:
         return  # An older trace mixes a diff's digest with those of edits that are not kept.
     # An empty output file and an absent one leave no other mark.
     result = str(last.get("result_file_digest", EMPTY_BLOB))
-    results = [{fixture.result_path: result}, *([{}] if result == EMPTY_BLOB else [])]
+    results = [{prepared.result_path: result}, *([{}] if result == EMPTY_BLOB else [])]
     diffs = [patch.diff_blob] if patch.changes is None else [None, *_BLANKS]
     for diff in diffs:
         for outputs in results:
-            handed_in = {**outputs, **({fixture.patch_path: diff} if diff else {})}
-            digests = file_digests(fixture.tree, patch.changes or {}, handed_in)
+            handed_in = {**outputs, **({prepared.patch_path: diff} if diff else {})}
+            digests = file_digests(prepared.tree, patch.changes or {}, handed_in)
             if all(last.get(name, digest) == digest for name, digest in digests.items()):
                 return
     raise Disagreement(

@@ -40,15 +40,15 @@ def _fail(reason: str) -> Verdict:
     return Verdict("fail", {"reason": reason})
 
 
-class _NeedsNoFixture:
+class _RunsNothing:
     def applies(self, task: Task) -> bool:
         return task.spec.substrate_profile == REPOSITORY
 
-    def check_fixture(self, task: Task) -> Verdict | None:
+    def check_task(self, task: Task) -> Verdict | None:
         return None
 
 
-class PatchVerifier(_NeedsNoFixture):
+class PatchVerifier(_RunsNothing):
     version = "traaviis.patch-impl.v3"
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
@@ -58,7 +58,7 @@ class PatchVerifier(_NeedsNoFixture):
         return _PASS if is_kept else _fail("only protected paths were changed")
 
 
-class FindingVerifier(_NeedsNoFixture):
+class FindingVerifier(_RunsNothing):
     version = "traaviis.finding-completeness-impl.v2"
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
@@ -70,7 +70,7 @@ class FindingVerifier(_NeedsNoFixture):
         return _PASS
 
 
-class CitationsVerifier(_NeedsNoFixture):
+class CitationsVerifier(_RunsNothing):
     version = "traaviis.citations-impl.v2"
 
     def verify(self, task: Task, submission: RepositorySubmission) -> Verdict:
@@ -82,7 +82,9 @@ class CitationsVerifier(_NeedsNoFixture):
             try:
                 path = paths.normalize(citation.path, "")
                 if path not in cited:
-                    cited[path] = _lines(submission.batch.read(submission.fixture.tree.files[path]))
+                    cited[path] = _lines(
+                        submission.transaction.read(submission.prepared.tree.files[path])
+                    )
             except KeyError, UnicodeError, Malformed:
                 return _fail(f"citation {number} names no text file of the subject")
             if citation.end_line > len(cited[path]):

@@ -1,9 +1,9 @@
 """The JSON lines that a world's agent speaks. They translate to the kernel, and hold no rules."""
 
+from traaviis.agents.secrets import Secrets
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects.canonical import Document, canonical, parse
 from traaviis.objects.refusal import Refusal, UsageFault
-from traaviis.substrates.secrets import Secrets
 from traaviis.substrates.world.interaction import map_of
 
 MAX_LINE_BYTES = 1 << 16
@@ -36,6 +36,8 @@ def act(kernel: Kernel, session: str, op: str, action: Document) -> Document:
 
 
 class Dialogue:
+    """A world agent's JSON lines, answered by the kernel."""
+
     def __init__(self, kernel: Kernel, session: str, secrets: Secrets | None = None) -> None:
         self._kernel = kernel
         self._session = session

@@ -3,30 +3,17 @@
 import json
 from typing import TYPE_CHECKING
 
+from traaviis.formats.tasks import world_of
 from traaviis.kernel.protocol import Attempt, Task
 from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import TaskSpec, WorldSpec
-from traaviis.objects.refusal import Disagreement, Unsupported, UsageFault
-from traaviis.objects.store import Batch
+from traaviis.objects.refusal import UsageFault
+from traaviis.objects.store import Transaction
 from traaviis.substrates.world.walk import Walk, epochs_exhausted
 
 if TYPE_CHECKING:
     from traaviis.engine.grid.world import GridWorld
     from traaviis.engine.world import World
-
-
-def world_of(spec: TaskSpec, where: object) -> tuple[World | GridWorld, WorldSpec]:
-    """Return a task's world, which must be the one that its subject names."""
-    from traaviis.engine.profiles import lower_any
-
-    if spec.world is None:
-        raise Unsupported(
-            "SUBSTRATE_NOT_EVALUABLE", f"{where} has no goal", "pack it from an env.toml"
-        )
-    world = lower_any(spec.world.source)
-    if spec.subject != {"semantic_artifact_id": world.id}:
-        raise Disagreement("REOPEN_SUBJECT_ID", f"{where} holds another world", "pack it again")
-    return world, spec.world
 
 
 def map_of(spec: TaskSpec) -> GridWorld | None:
@@ -87,7 +74,7 @@ class Circuit:
 
     def scenario(self) -> Document | None:
         """Return the steps so far as a scenario, which needs at least one."""
-        batches = [[json.loads(claim) for claim in batch] for batch in self._batches]
+        batches = [[json.loads(claim) for claim in epoch] for epoch in self._batches]
         faults = self.spec.numeric_faults
         return self._scenarios.make_scenario(self.world, faults, batches) if batches else None
 
@@ -103,5 +90,7 @@ class Circuit:
             "films": self._films,
         }
 
-    def attempt(self, batch: Batch) -> Attempt:
-        return Attempt(task_id=self._task_id, trace_id=batch.put_document("film", self.film()))
+    def attempt(self, transaction: Transaction) -> Attempt:
+        return Attempt(
+            task_id=self._task_id, trace_id=transaction.put_document("film", self.film())
+        )

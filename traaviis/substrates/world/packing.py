@@ -1,16 +1,16 @@
 """From a world task in `env.toml` to its documents."""
 
+from traaviis.formats.env_toml import MAX_SOURCE_BYTES, Source, WorldTaskSource
+from traaviis.formats.tasks import task_basics
 from traaviis.objects.canonical import Document, canonical
 from traaviis.objects.documents import WORLD, Reward, load
 from traaviis.objects.refusal import Refusal, UsageFault
-from traaviis.objects.store import Batch
-from traaviis.substrates.authoring import MAX_SOURCE_BYTES, Source, WorldTaskSource
-from traaviis.substrates.tasks import task_basics
+from traaviis.objects.store import Transaction
 from traaviis.substrates.world.rubric import require_payable
 from traaviis.substrates.world.verifiers import shortfalls
 
 
-def pack_world(source: Source, task: WorldTaskSource, batch: Batch) -> str:
+def pack_world(source: Source, task: WorldTaskSource, transaction: Transaction) -> str:
     from traaviis.engine.fold import Fold
     from traaviis.engine.profiles import lower_any
     from traaviis.engine.world import World
@@ -26,14 +26,14 @@ def pack_world(source: Source, task: WorldTaskSource, batch: Batch) -> str:
         ) from cause
     except Refusal as refusal:
         raise refusal.at(file) from refusal
-    basics, where = task_basics(task, WORLD, batch), source.where(task)
+    basics, where = task_basics(task, WORLD, transaction), source.where(task)
     _check_goal(task.goal, run.view(), where)
     if faults and not isinstance(world, World):
         raise UsageFault(
             "ENV_MALFORMED", f"{where}: a world with a map has no `faults`", "remove it"
         )
     try:
-        reward = load(batch, basics["reward_id"], Reward)
+        reward = load(transaction, basics["reward_id"], Reward)
         require_payable(reward, None if isinstance(world, World) else world)
     except Refusal as refusal:
         raise refusal.at(where) from refusal
@@ -48,7 +48,7 @@ def pack_world(source: Source, task: WorldTaskSource, batch: Batch) -> str:
             "numeric_faults": faults,
         },
     }
-    return batch.put_document("task", document)
+    return transaction.put_document("task", document)
 
 
 def _check_goal(goal: Document, start: Document, where: str) -> None:

@@ -13,6 +13,8 @@ from traaviis.substrates.world.walk import Walk
 
 
 class Frame(NamedTuple):
+    """A map after one step."""
+
     epoch: int
     action: str | None
     events: tuple[str, ...]

@@ -4,24 +4,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
+from traaviis.agents.agent import AdmittedAgent
+from traaviis.agents.launching import launch_agent
 from traaviis.engine import VERSION
-from traaviis.engine.engines import Engine
+from traaviis.engine.protocol import Engine
+from traaviis.formats.packages import Solution
 from traaviis.kernel.protocol import Attempt, Task, Verifier
 from traaviis.kernel.sessions import Kernel
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import PROCESS, WORLD, Change, TaskSpec
+from traaviis.objects.documents import PROCESS, WORLD, FileEntry, TaskSpec
 from traaviis.objects.refusal import Malformed, Refusal
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.sandbox.launch import SYSTEM_PATH, Launch
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.substrates.agents import AdmittedAgent
-from traaviis.substrates.launching import launch_agent
-from traaviis.substrates.problems import Problem, Solution
-from traaviis.substrates.tools import Tool
+from traaviis.substrates.problems import Problem
+from traaviis.substrates.tools import ServedSubject, Tool
 from traaviis.substrates.world.dialogue import Dialogue
 from traaviis.substrates.world.interaction import Circuit, interact, map_of
-from traaviis.substrates.world.remote import RemoteWorld, tools_for
+from traaviis.substrates.world.served import ServedWorld, tools_for
 from traaviis.substrates.world.verifiers import (
     FilmVerifier,
     GoalVerifier,
@@ -58,10 +59,10 @@ class WorldSubstrate:
     def interact(self, task: Task) -> Circuit | Walk:
         return interact(task)
 
-    def open(self, task: Task, attempt: Attempt, batch: Batch) -> WorldSubmission:
+    def open(self, task: Task, attempt: Attempt, transaction: Transaction) -> WorldSubmission:
         """Play a film's steps again. A film that they do not give is no evidence at all."""
         played, film_id = interact(task), str(attempt.trace_id)
-        film = batch.document(film_id)
+        film = transaction.document(film_id)
         try:
             steps = msgspec.convert(film, _Film)
             if isinstance(played, Walk):
@@ -88,21 +89,25 @@ class WorldSubstrate:
         kernel: Kernel,
         session: str,
         agent: AdmittedAgent,
-        batch: Batch,
+        transaction: Transaction,
         on_ready: Callable[[], None],
     ) -> Attempt:
         """However the agent ends, its attempt is where the world then stands."""
         dialogue = Dialogue(kernel, session, agent.secrets)
         setting = Launch([], 0, {"PATH": SYSTEM_PATH}, conversation=dialogue, on_ready=on_ready)
-        run = launch_agent(self._sandbox, agent, kernel.task(session).spec, (), setting, batch)
+        run = launch_agent(
+            self._sandbox, agent, kernel.task(session).spec, (), setting, transaction
+        )
         dialogue.hear(b"")
         streams = {"agent/stdout": run.stdout, "agent/stderr": run.stderr}
-        run.notes.files.update({name: batch.put(data) for name, data in streams.items() if data})
-        attempt = kernel.attempt(session, batch)
+        run.notes.files.update(
+            {name: transaction.put(data) for name, data in streams.items() if data}
+        )
+        attempt = kernel.attempt(session, transaction)
         return msgspec.structs.replace(attempt, execution_facts=run.facts, notes=run.notes)
 
-    def remote(self, kernel: Kernel, session: str, batch: Batch) -> RemoteWorld:
-        return RemoteWorld(kernel, session, batch)
+    def remote(self, kernel: Kernel, session: str, transaction: Transaction) -> ServedSubject:
+        return ServedWorld(kernel, session, transaction)
 
     def check(
         self, kernel: Kernel, task: Task, solution: Solution, repeat: int
@@ -113,13 +118,13 @@ class WorldSubstrate:
             session = kernel.start(task.id)
             dialogue = Dialogue(kernel, session)
             dialogue.hear(moves + b"\n")
-            verdicts = kernel.finalize(session, None, Batch(kernel.store)).verdicts
+            verdicts = kernel.finalize(session, None, Transaction(kernel.store)).verdicts
             kernel.close(session)
             return {n: v.detail for n, v in verdicts.items() if v.state in ("fail", "error")}
 
         if not play(b""):
             yield Problem("NOTHING_PASSES", "doing nothing passes: the world starts at its goal")
-        if isinstance(solution, Change):
+        if isinstance(solution, FileEntry):
             for name, detail in play(kernel.store.read(solution.blob)).items():
                 unmet = [f"{place} {value}" for place, value in detail.get("unmet", {}).items()]
                 yield Problem(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-from traaviis.engine.engines import Check, Engine
+from traaviis.engine.protocol import Check, Engine
 from traaviis.kernel.protocol import Task, Verdict
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import WORLD
@@ -38,7 +38,7 @@ class _OfWorlds:
     def applies(self, task: Task) -> bool:
         return task.spec.substrate_profile == WORLD
 
-    def check_fixture(self, task: Task) -> Verdict | None:
+    def check_task(self, task: Task) -> Verdict | None:
         return None
 
 
@@ -58,7 +58,7 @@ class GoalVerifier(_OfWorlds):
 class ProcessVerifier(_OfWorlds):
     version = "traaviis.process-impl.v1"
 
-    def check_fixture(self, task: Task) -> Verdict | None:
+    def check_task(self, task: Task) -> Verdict | None:
         try:
             require_payable(task.reward, map_of(task.spec))
         except Refusal as refusal:

@@ -8,7 +8,7 @@ from traaviis.kernel.protocol import Attempt, Task
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import WorldSpec
 from traaviis.objects.refusal import Refusal, UsageFault
-from traaviis.objects.store import Batch
+from traaviis.objects.store import Transaction
 from traaviis.substrates.world.rubric import Rubric
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def epochs_exhausted(spec: WorldSpec) -> Refusal:
 
 
 class Walk:
+    """A map world, which is stepped by actions."""
+
     events: tuple[str, ...]
     _exact_total: Fraction
 
@@ -80,5 +82,7 @@ class Walk:
             "films": self.films,
         }
 
-    def attempt(self, batch: Batch) -> Attempt:
-        return Attempt(task_id=self._task_id, trace_id=batch.put_document("film", self.film()))
+    def attempt(self, transaction: Transaction) -> Attempt:
+        return Attempt(
+            task_id=self._task_id, trace_id=transaction.put_document("film", self.film())
+        )

@@ -1,0 +1,1 @@
+"""Agents: their commands, presets, secrets, transcripts and cost."""

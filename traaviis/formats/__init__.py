@@ -1,0 +1,1 @@
+"""The files that people write and exchange: env.toml, env.lock, packages and exports."""

@@ -1,0 +1,1 @@
+"""Evaluations and batches: planning, running, keeping and auditing them, and served episodes."""

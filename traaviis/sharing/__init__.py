@@ -1,0 +1,1 @@
+"""Archives and remotes: how evidence travels."""

@@ -1,0 +1,1 @@
+"""The options, progress and printing that commands share."""

@@ -1,0 +1,1 @@
+"""Python packages, from PyPI or a private index."""
