@@ -21,13 +21,12 @@ from common import AGENT, TEST_SCRIPT, TRVS, row, run, three_files, workbench
 from msgspec import structs, to_builtins
 
 import traaviis
-from traaviis.engine.grid.parts import Run
 from traaviis.kernel.protocol import Attempt
 from traaviis.objects import refs
 from traaviis.objects.documents import FileEntry
 from traaviis.objects.links import as_root, closure
+from traaviis.runs.keeping import OpenEvaluation
 from traaviis.runs.records import Header, Record, Slot, read_header
-from traaviis.runs.summary import summarize
 from traaviis.substrates.repository.attempts import patch_document
 
 TASKS, REPEAT, FEW = 5000, 20, 5
@@ -103,7 +102,7 @@ def write_history() -> None:
         scored = score_twice(harness, quick.task_names())
         for name, repeat, period in (("long", REPEAT, 2), ("other", REPEAT, 3), ("short", 1, 1)):
             header = begun_header(store, name, repeat)
-            with Run.begin(store, header, name) as kept, store.batch() as batch:
+            with OpenEvaluation.begin(store, header, name) as kept, store.batch() as batch:
                 for number, (task, (failed, passed)) in enumerate(scored.items()):
                     for attempt in range(1, repeat + 1):
                         chosen = failed if (number + attempt) % period else passed
@@ -112,8 +111,7 @@ def write_history() -> None:
                         refs.attach(batch, kept.ref, record.slot.label, note, record.episode_id)
                         kept.records[task, attempt] = record
                 batch.commit()
-                index = kept.index(harness.registry.runtime_context())
-                kept.seal(index | {"summary": summarize(index["episodes"], repeat, (0.0, 1.0))})
+                kept.seal(harness.registry.runtime_context())
 
 
 def begun_header(store: traaviis.Store, name: str, repeat: int) -> Header:

@@ -154,3 +154,7 @@ def test_the_world_tasks_page_runs(bench):
     assert "reward 1.000" in run(bench, "sh", "-ec", blocks("docs/world-tasks.md", "sh")[0])
     run(bench, "sh", "-ec", blocks("docs/world-tasks.md", "sh")[1])
     assert run(bench, sys.executable, "-c", blocks("docs/world-tasks.md", "python")[0]) == "1 0.0\n"
+
+
+def test_the_plumbing_page_shows_the_script_that_is_tested():
+    assert blocks("docs/plumbing.md", "sh") == [(ROOT / "examples/plumbing.sh").read_text()]

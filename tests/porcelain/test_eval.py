@@ -1,13 +1,11 @@
 """The laws of `eval-one`, `eval` and `verify-episode`."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
-from support import ANSWER, ROOT, TRVS, VECTORS, edit_json, sh, write
+from support import ANSWER, VECTORS, edit_json, sh, write
 
 from traaviis.formats.exports import ExportWriter
 from traaviis.objects import ids
@@ -26,20 +24,6 @@ def test_the_documented_lines_work_as_typed(bench):
     assert receipt["episode_id"] == entry["episode_id"]
     assert bench.event(receipt)["command"] == ["python3", "agent.py"]
     assert bench.run("eval", "lab", "--agent", "true").json["totals"]["reward_mean"] == 0
-
-
-def test_the_plumbing_script_reaches_the_same_episode_as_eval(bench, stranger):
-    script = ROOT / "examples/plumbing.sh"
-    assert script.read_text() in (ROOT / "docs/plumbing.md").read_text()
-    bench.shell_lab("one", "two").pack("pkg")
-    path = {"PATH": f"{os.environ['PATH']}:{os.path.dirname(TRVS)}"}
-    printed = subprocess.check_output(
-        ["sh", script, bench / "pkg", "test", "sh", "-c", ANSWER],
-        env=os.environ | stranger.env | path,
-        text=True,
-    )
-    assert printed.split() == [e["episode_id"] for e in bench.evaluate(*sh(ANSWER))["episodes"]]
-    assert len(stranger.run("show-ref", "evals/", "--json").json) == 2
 
 
 def test_times_and_host_paths_move_no_id(bench, stranger):

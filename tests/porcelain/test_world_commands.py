@@ -94,7 +94,7 @@ def test_verify_can_leave_verifiers_out(bench):
 
 
 def test_a_verifier_that_cannot_load_is_no_verdict_unless_allowed(bench):
-    bench.write({"hollow/wasmtime/__init__.py": ""})
+    bench.write({"hollow/sitecustomize.py": "import sys; sys.modules['wasmtime'] = None"})
     bench.env["PYTHONPATH"] = str(bench / "hollow")
     assert "native" in bench.refuses("VERIFIER_UNAVAILABLE", "verify", GOLDEN).err
     assert "agree 2/3, 1 unavailable" in bench.run("verify", GOLDEN, "--allow-skipped").out

@@ -9,12 +9,10 @@ from support import ANSWER, Bench, sh
 
 from traaviis import Store
 from traaviis.objects import ids
-from traaviis.objects.records import seal
 from traaviis.porcelain.verify_eval import verify_eval
 from traaviis.runs.finding import read_index, require_run
-from traaviis.runs.keeping import OpenEvaluation
+from traaviis.runs.keeping import OpenEvaluation, seal_run
 from traaviis.runs.records import Rerun, read_records
-from traaviis.runs.summary import summarize
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +31,7 @@ def retell(store, source, name, edit):
     with OpenEvaluation.begin(store, kept.header, name) as run:
         for record in records:
             run.keep(store.batch(), record)
-        index = run.index(None)
-        run.seal(index | {"summary": summarize(index["episodes"], kept.header.repeat, (0.0, 1.0))})
+        run.seal(None)
 
 
 def in_header(**changes):
@@ -104,7 +101,7 @@ def test_a_batchs_header_is_held_against_its_evaluations(bench):
     with Store(bench / ".trvs") as store, store.batch() as batch:
         kept = require_run(store, "b")
         kept.header.agent["command"] = [["clever"]]
-        seal(batch, kept.ref, kept.header, read_index(store, kept))
+        seal_run(batch, kept.ref, kept.header, read_index(store, kept))
     assert "header does not agree" in bench.run("verify-eval", "b", code=1).out
 
 

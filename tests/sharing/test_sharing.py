@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+from msgspec import structs
 from porcelain.test_batch import BATCH, prepare
 from porcelain.test_pack import TAMPERINGS
 from support import ANSWER, VECTORS, sh, write
@@ -16,7 +17,6 @@ from traaviis.objects import ids, refs
 from traaviis.runs.finding import require_run
 from traaviis.runs.keeping import OpenEvaluation
 from traaviis.runs.records import Record, read_records
-from traaviis.runs.summary import summarize
 
 HALF = sh(f"grep -q '\"a\"' $TRVS_TASK && {ANSWER}; echo chat > $TRVS_NOTES/t; touch seen")
 
@@ -107,7 +107,7 @@ def raise_the_score(records):
 
 def borrow_a_pass(records):
     best = max(records, key=lambda record: record.reward)
-    return [Record(**(best.entry() | record.slot._asdict())) for record in records]
+    return [structs.replace(best, **record.slot._asdict()) for record in records]
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,7 @@ def test_a_forged_evaluation_fails_though_all_its_hashes_and_totals_agree(
     with OpenEvaluation.begin(store, kept.header, "forged") as run:
         for record in records:
             run.keep(store.batch(), record)
-        index = run.index(None)
-        run.seal(index | {"summary": summarize(index["episodes"], 2, (0.0, 1.0))})
+        index = run.seal(None)
     assert index["totals"]["reward_mean"] == 1
     evaluated.run("archive", "forged", stranger / "forged.trvs")
     assert said in stranger.run("verify-eval", "forged.trvs", code=1).out

@@ -42,10 +42,10 @@ def films(name: str, world: World, scenario: Document) -> Iterator[str]:
 
 
 def _native(world: World, faults: list[str], batches: list[list[Document]]) -> Iterator[str]:
-    try:
-        from traaviis.engine.native import Machine
-    except (ImportError, OSError) as cause:
-        raise Unavailable(f"{_NO_WASMTIME} ({cause})") from cause
+    if reason := availability("native"):
+        raise Unavailable(reason)
+    from traaviis.engine.native import Machine
+
     return Machine(world.plan, set(faults)).films(batches)
 
 

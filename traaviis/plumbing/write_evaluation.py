@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict, Unpack
+from typing import Any, BinaryIO, TypedDict
 
 import click
 from msgspec import structs
@@ -35,7 +35,7 @@ __all__ = ["Evaluation", "Keeping", "write_evaluation"]
 
 
 class Keeping(TypedDict, total=False):
-    """How an evaluation is kept. Each key is an option of `trvs eval`."""
+    """The options of `write_evaluation`, for the commands that pass them on."""
 
     name: str | None
     resume: bool
@@ -49,7 +49,13 @@ def write_evaluation(
     harness: Harness,
     plan: EvaluationPlan,
     source: Agent | Attempter | list[Record],
-    **keeping: Unpack[Keeping],
+    *,
+    name: str | None = None,
+    resume: bool = False,
+    rerun: Collection[str] = (),
+    retries: int = DEFAULT_RETRIES,
+    output: str | Path | ExportWriter | None = None,
+    progress: Progress | None = None,
 ) -> Evaluation:
     """Keep a plan's episodes as `evals/NAME`. Each is durable as soon as it is scored.
 
@@ -57,8 +63,7 @@ def write_evaluation(
     score. Records are episodes that are scored already.
     """
     store, header = harness.store, structs.replace(plan.header, runner=harness.sandbox.facts())
-    rerun, retries = keeping.get("rerun", ()), keeping.get("retries", DEFAULT_RETRIES)
-    if not isinstance(exporter := keeping.get("output"), ExportWriter):
+    if not isinstance(exporter := output, ExportWriter):
         exporter = ExportWriter(store, Path(exporter)) if exporter else None
     harness.sandbox.hide(filter(None, [plan.origin, exporter.output if exporter else None]))
     maker = AdmittedAgent(source, harness.sandbox) if isinstance(source, Agent) else source
@@ -66,8 +71,7 @@ def write_evaluation(
         header.agent = maker.identity()
     elif isinstance(maker, list):
         header.agent, header.runner = _as_recorded(store, maker)
-    resume = keeping.get("resume", False) or bool(rerun)
-    with OpenEvaluation.begin(store, header, keeping.get("name"), resume=resume) as run:
+    with OpenEvaluation.begin(store, header, name, resume=resume or bool(rerun)) as run:
         again = [r for r in run.records.values() if any(RERUNS[kind](r) for kind in rerun)]
         kept = {r.slot.label: found for r in again if (found := unscored_attempt(store, r))}
         run.drop(again)
@@ -77,8 +81,7 @@ def write_evaluation(
                 run.keep(store.batch(), record)
         else:
             work = EpisodeWork(header.substrate_profile, maker, retries, kept)
-        progress = keeping.get("progress") or Progress()
-        return fill(harness, run, plan.slots, work, exporter, progress, retries)
+        return fill(harness, run, plan.slots, work, exporter, progress or Progress(), retries)
 
 
 def _as_recorded(store: Store, records: list[Record]) -> tuple[Document | None, Document | None]:

@@ -51,13 +51,13 @@ def command(as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    sandbox, store = found["sandbox"], found["store"]
+    sandbox, kept = found["sandbox"], found["store"]
     working = f"{sandbox['program']}, with {sandbox.get('workspaces')} workspaces"
     rows = [
         ["traaviis", f"{found['traaviis']} on Python {found['python']}"],
         ["sandbox", working if sandbox["available"] else f"MISSING: {sandbox['problem']}"],
         ["git", found["git"] or "MISSING: install it with the system's package manager"],
-        ["store", store.get("problem") or (store["path"] if store["format"] else "none here yet")],
+        ["store", kept.get("problem") or (kept["path"] if kept["format"] else "none here yet")],
         ["cache", found["cache"] or "-"],
         *_engine_rows(found),
     ]
