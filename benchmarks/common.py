@@ -23,9 +23,12 @@ TEST_SCRIPT = "test -s answer.txt"
 
 
 @contextlib.contextmanager
-def workbench() -> Iterator[Path]:
-    """Work in a new folder, with a store and a cache of its own."""
-    with tempfile.TemporaryDirectory(prefix="trvs-bench-") as folder, contextlib.chdir(folder):
+def workbench(kept: str | None = None) -> Iterator[Path]:
+    """Work in a new folder, or in one that is kept, with a store and a cache of its own."""
+    if kept:
+        os.makedirs(kept, exist_ok=True)
+    place = contextlib.nullcontext(kept) if kept else tempfile.TemporaryDirectory("", "trvs-bench-")
+    with place as folder, contextlib.chdir(folder):
         os.environ["TRVS_CACHE_DIR"] = f"{folder}/cache"
         os.environ["TRVS_DIR"] = f"{folder}/store"
         yield Path(folder)
@@ -75,7 +78,7 @@ def django_archive() -> Path:
     DOWNLOADS.mkdir(exist_ok=True)
     archive = DOWNLOADS / "Django-5.2.tar.gz"
     if not archive.exists() or hashlib.sha256(archive.read_bytes()).hexdigest() != _DJANGO_SHA256:
-        Index().download("django==5.2", sys.version_info[:2], [_DJANGO_SHA256], DOWNLOADS)
+        Index().download("django", _DJANGO_SHA256, DOWNLOADS)
     return archive
 
 

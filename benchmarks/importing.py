@@ -61,7 +61,7 @@ def build_history(project: Path) -> None:
     for version, digest in RELEASES.items():
         archive = DOWNLOADS / f"sqlparse-{version}.tar.gz"
         if not archive.exists():
-            Index().download(f"sqlparse=={version}", sys.version_info[:2], [digest], DOWNLOADS)
+            Index().download("sqlparse", digest, DOWNLOADS)
         for place in project.iterdir():
             if place.name != ".git":
                 files.remove(place)

@@ -13,7 +13,8 @@ import pytest
 import zstandard
 from adapters.test_harbor import task as harbor_task
 from adapters.test_import_git import Repository, asserting
-from adapters.test_swebench import DOUBLE, as_lines, new_clone, row_of
+from adapters.test_swebench import as_lines
+from adapters.test_swebench_official import official_row
 from blake3 import blake3
 from support import BROKEN, FIX, FIXED, ROOT, TRVS
 
@@ -104,11 +105,12 @@ def test_the_git_import_page_runs(bench):
 
 
 def test_the_swebench_page_runs(bench):
-    row = row_of(new_clone(bench / "django", {"src/calc.py": BROKEN + DOUBLE}))
+    row = official_row(bench)
     answer = {"instance_id": row["instance_id"], "model_patch": row["patch"]}
     bench.write({"rows.jsonl": as_lines([row]), "predictions.jsonl": as_lines([answer])})
-    script = blocks("docs/swebench.md", "sh")[0].replace("django/django", row["repo"])
-    script = script.replace("asgiref --requirement sqlparse", "pytest==8.3.5")
+    script = blocks("docs/swebench.md", "sh")[0].replace(
+        "SWE-bench/SWE-bench_Verified", "rows.jsonl"
+    )
     assert '"reward_mean": 1.0' in run(bench, "sh", "-ec", script)
 
 

@@ -31,7 +31,7 @@ _HOMES = {
     "hash_object": "plumbing.hash_object",
     "import_git": "adapters.git_import",
     "import_harbor": "adapters.harbor_import",
-    "import_swebench": "adapters.swebench",
+    "import_swebench": "adapters.swebench.importing",
     "init": "porcelain.init",
     "inspect_world": "porcelain.worlds.inspect",
     "log": "porcelain.log",

@@ -69,6 +69,7 @@ _SECTIONS = {
         "open-task": ("plumbing.open_task", "Find a task, and print its id"),
         "write-environment": ("plumbing.write_environment", "Store and name an env.toml's tasks"),
         "checkout-environment": ("plumbing.checkout_environment", "Write a package out"),
+        "build-toolchain": ("plumbing.build_toolchain", "Build the layers that tasks run on"),
         "check-task": ("plumbing.check_task", "Try one task as it is and with its solution"),
         "plan-evaluation": ("plumbing.plan_evaluation", "List the attempts that a split needs"),
         "write-attempt": ("plumbing.write_attempt", "Turn a diff into an attempt"),

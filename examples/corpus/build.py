@@ -32,8 +32,7 @@ def unpack(project: str, release: dict[str, str], destination: Path) -> Path:
     DOWNLOADS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=DOWNLOADS) as staging:
         if not archive.exists():
-            pin = f"{project}=={release['version']}"
-            Index().download(pin, sys.version_info[:3], [release["sha256"]], Path(staging))
+            Index().download(project, release["sha256"], Path(staging))
             Path(staging, archive.name).rename(archive)
     destination.mkdir()
     options = ["--no-same-owner", "--strip-components=1", "-C", destination]

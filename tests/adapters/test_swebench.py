@@ -9,8 +9,8 @@ import pytest
 from pyarrow import parquet
 from support import BROKEN, FIXED, Bench, built_once, read_tree, sh, write
 
-from traaviis.adapters.swebench import import_swebench
-from traaviis.adapters.swebench_files import read_predictions, read_rows
+from traaviis.adapters.swebench.importing import import_swebench
+from traaviis.adapters.swebench.records import read_predictions, read_rows
 from traaviis.objects.refusal import Refusal
 
 DOUBLE = "def double(a):\n    return 2 * a\n"
@@ -159,11 +159,36 @@ def test_an_agents_edits_go_out_as_a_prediction_and_a_run_resumes_only_with_the_
     bench.refuses("TASK_MISMATCH", *grade)
 
 
+def test_untidy_lists_are_fitted_to_what_the_rows_own_patch_does(bench, clone):
+    tests = (
+        TESTS + "@pytest.mark.parametrize('n', ['a 1', 'a 2'])\ndef test_cut(n): assert '1' in n\n"
+    )
+    listed = {
+        "FAIL_TO_PASS": [f"{FILE}::test_{name}" for name in ("negative", "double")],
+        "PASS_TO_PASS": [f"{FILE}::test_{name}" for name in ("add[one", "cut[a", "typo", "known")],
+    }
+    row = row_of(clone, test_patch=diff_to(clone, {FILE: tests}), **listed)
+    _, [task] = imported(bench.path, clone, [row], requirements=["pytest==8.3.5"])
+    lists = {
+        k: [t.partition("_calc.py::test_")[2] for t in v]
+        for k, v in task["test"][0].items()
+        if "_" in k
+    }
+    assert lists == {
+        "fail_to_pass": ["negative", "add[one"],
+        "pass_to_pass": ["double", "cut[a 1]", "known"],
+        "left_out": ["cut[a 2]", "typo"],
+    }
+    bench.packed().run("check", "lab", "--repeat=1")
+    graded = bench.run("grade", "lab", *predict(bench, [("calc-1", row["patch"])])).json
+    assert (graded["totals"]["reward_mean"], graded["summary"]["trimmed_tasks"]) == (1, 1)
+
+
 def test_an_id_that_matches_no_test_is_named_before_any_agent_runs(bench, clone):
     # That another module cannot be imported yet is no excuse.
     test_patch = diff_to(clone, {FILE: TESTS, "tests/test_new.py": "from calc import triple\n"})
     listed = [f"{FILE}::test_typo", "tests/test_new.py::test_triple"]
-    row = row_of(clone, test_patch=test_patch, PASS_TO_PASS=listed)
+    row = row_of(clone, test_patch=test_patch, PASS_TO_PASS=listed, patch=None)
     imported(bench.path, clone, [row], requirements=["pytest==8.3.5"])
     [entry] = bench.packed().evaluate(*sh("true"), code=1)["episodes"]
     assert entry["error"].endswith(f"matches no test: {FILE}::test_typo")

@@ -12,6 +12,7 @@ from support import ANSWER, wheel
 from traaviis.sandbox.launch import Confinement, Launch
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.toolchains import pythons
+from traaviis.toolchains.layers import Layers
 from traaviis.toolchains.toolchain import assemble, python_of
 
 OWN = pythons.OWN_VERSION
@@ -48,7 +49,7 @@ def locked(bench):
 def host_python(bench, version):
     """Put a new virtual environment first on PATH, and return its folder of packages."""
     folder = bench / f"host-{version}"
-    python = pythons.find_python(version).path
+    python = pythons.installed(version).path
     subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
     bench.env["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
     return folder / f"lib/python{version}/site-packages"
@@ -119,30 +120,6 @@ def test_a_python_that_is_not_two_numbers_in_quotes_is_refused(bench, given):
     assert 'python = "3.10"' in bench.refuses("ENV_MALFORMED", "pack", "lab").err
 
 
-def test_a_python_that_is_not_installed_gives_no_verdict(lab):
-    tasks(lab, only_on("3.99"), one='python = "3.99"').pack()
-    said = lab.run("eval", "lab", "--agent", "true", code=None).err
-    assert "Python 3.99" in said and "no score" in said
-    tasks(lab, one='python = "3.99"\nrequirements = ["tiny"]')
-    assert "uv python install 3.99" in lab.refuses("TOOL_MISSING", "pack", "lab").err
-
-
-def test_a_named_python_gets_its_own_wheels_and_an_archive_carries_them(lab, stranger):
-    for version in (OWN, OTHER):
-        tag = f"py{version.replace('.', '')}-none-any".replace("py", "cp")
-        built = wheel("native", {"native.py": f"print({version!r})"})
-        lab.write({f"index/native-1.0-{tag}.whl": built})
-    tasks(lab, only_on(OTHER), one=f'python = "{OTHER}"\nrequirements = ["native"]').pack()
-    agent = ["--agent", "sh", "-c", f"python -m native; {ANSWER}"]
-    [episode] = lab.evaluate("--name", "run", *agent)["episodes"]
-    receipt = lab.object(episode["episode_id"])
-    assert (receipt["reward"], lab.printed(receipt)) == (1, f"{OTHER}\n")
-    assert python_of(receipt["execution_facts"]["toolchain"]["resolved"]) == OTHER
-    lab.run("archive", "run", stranger / "run.trvs")
-    offline = {"PIP_NO_INDEX": "1", "TRVS_CACHE_DIR": str(stranger / "cache")}
-    stranger.run("verify-eval", "run.trvs", env=offline)
-
-
 def test_a_task_on_the_hosts_python_keeps_the_version_that_first_packed_it(bench):
     host_python(bench, OTHER)
     first = tasks(bench, only_on(OTHER), one="").pack()["tasks"]
@@ -171,7 +148,7 @@ def test_the_hosts_pytest_is_one_that_runs_on_the_version_asked_for(bench, store
         monkeypatch.setenv("PATH", bench.env["PATH"])
     with Sandbox(Confinement()) as sandbox:
         for asked, got in ((None, OWN), (OTHER, OTHER)):
-            toolchain = assemble(sandbox, store, None, ["pytest"], asked)
+            toolchain = assemble(Layers(sandbox, store), None, ["pytest"], asked)
             ran = sandbox.run(Launch(toolchain.commands["pytest"], 60, mounts=toolchain.mounts))
             assert ran.stdout.decode().strip() == python_of(toolchain.resolved) == got
 
@@ -183,7 +160,7 @@ def test_the_state_of_a_toolchain_moves_with_the_hosts_tools(bench, store, monke
     with Sandbox(Confinement()) as sandbox:
 
         def state():
-            return assemble(sandbox, store, None, ["python3"], None).state
+            return assemble(Layers(sandbox, store), None, ["python3"], None).state
 
         seen = [state()]
         assert state() == seen[0]

@@ -159,7 +159,7 @@ def test_a_batch_travels_whole_and_equal_baselines_run_once(bench, stranger):
     assert (bench / "baselines").read_text() == "\n"
 
 
-def test_an_archive_carries_its_wheels_and_verifies_with_no_index(indexed, stranger):  # noqa: F811
+def test_an_archive_carries_its_layers_and_verifies_with_no_index(indexed, stranger):  # noqa: F811
     indexed.packed().evaluate("--name=run", *sh(ANSWER))
     indexed.run("archive", "run", stranger / "with.trvs")
     indexed.run("archive", "run", stranger / "without.trvs", "--no-wheels")

@@ -71,3 +71,21 @@ def test_an_editable_install_tests_the_workspace(bench):
 def test_a_copy_that_a_requirement_brings_is_not_what_is_tested(bench):
     src_lab(bench, "", package="six").edit_lab('"pytest==8.3.5"', '"pytest==8.3.5", "six==1.16.0"')
     bench.packed().run("check", "lab", "--repeat", "1")
+
+
+def test_an_edited_source_file_alone_is_compiled_again_and_a_header_rebuilds_all(bench):
+    files = {
+        "Makefile": "answer: main.o word.o\n\tcc -o $@ $^\n%.o: %.c\n\tcc -c $<; echo $< $$(date +%N) > $@.made\n",
+        "main.c": '#include "say.h"\nchar *word(void);\nint main(void) { return WORD[0] != 121; }\n',
+        "say.h": "#define WORD word()\n",
+        "word.c": 'char *word(void) { return "no"; }\n',
+        ".gitignore": "*.o\n*.made\nanswer\n",
+    }
+    bench.shell_lab(extra='setup = ["make"]', files=files)
+    bench.edit_lab("grep -q yes answer.txt", "./answer && cmp main.o.made seen.md")
+    copy = "cp main.o.made seen.md"
+    assert bench.packed().episode(f"sed -i s/no/yes/ word.c; {copy}")["reward"] == 1
+    header = """echo '#define WORD "yes"' > say.h"""
+    assert bench.episode(f"{header}; {copy}")["reward"] == 0
+    bench.edit_lab(" && cmp main.o.made seen.md", "")
+    assert bench.packed().episode(header)["reward"] == 1

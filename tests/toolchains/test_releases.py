@@ -11,6 +11,7 @@ from traaviis.sandbox import checkouts
 from traaviis.sandbox.launch import Confinement, Launch
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.toolchains import releases
+from traaviis.toolchains.layers import Layers
 from traaviis.toolchains.toolchain import assemble
 
 FIX = "WHOSE = 'the later fix'\n"
@@ -29,7 +30,7 @@ def printed(bench, files, script, extra='requirements = ["plugin"]', tools=()):
     with Store(bench / ".trvs") as store, Sandbox(Confinement()) as sandbox:
         spec = load(store, task_id, TaskSpec)
         tree = load(store, snapshot_id := spec.subject["snapshot_id"], Snapshot)
-        whole = assemble(sandbox, store, spec.lock, tools, spec.python)
+        whole = assemble(Layers(sandbox, store), spec.lock, tools, spec.python)
         toolchain = releases.without_releases_of(sandbox.cache, whole, store, tree)
         with sandbox.workspace(checkouts.checkout(sandbox.cache, store, snapshot_id, tree)) as here:
             launch = Launch(["sh", "-ec", script], 60, {"PATH": toolchain.path}, here)
@@ -39,7 +40,7 @@ def printed(bench, files, script, extra='requirements = ["plugin"]', tools=()):
 
 
 @pytest.fixture
-def lab(bench):
+def lab(bench, monkeypatch):
     """`plugin` needs a later release of the subject, and shares the namespace `space` with it."""
     later = dict.fromkeys(
         ["calc/__init__.py", "_speed.py", "tests/test_new.py", "space/calc.py", "solo.py"], FIX
@@ -53,7 +54,8 @@ def lab(bench):
             "index/plugin-1.0-py3-none-any.whl": wheel("plugin", plugin, ["my-calc"]),
         }
     )
-    bench.env |= {"UV_FIND_LINKS": str(bench / "index"), "PIP_NO_INDEX": "1"}
+    monkeypatch.setenv("UV_FIND_LINKS", str(bench / "index"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     return bench
 
 

@@ -46,31 +46,47 @@ def test_a_lock_holds_hashes_and_no_address_and_builds_stay_in_the_sandbox(index
     task = indexed.object(indexed.pack()["tasks"]["one"])
     lock = indexed.object(task["lock"])
     built, top = lock["packages"]
-    assert (top["name"], built["name"], built["build"][0]["name"]) == ("top", "built", "tool")
+    assert (top["name"], built["name"]) == ("top", "built")
     assert built["hashes"] == indexed.run("hash-object", "index/built-1.0.tar.gz").out.split()
     assert "/" not in json.dumps(lock)
     agent = "python -c 'import top; print(top.WORD)' > answer.txt; echo $PATH; ! touch /toolchain/x"
-    receipt = indexed.episode(agent, env={"TRVS_CACHE_DIR": str(indexed / "another cache")})
+    receipt = indexed.episode(agent)
     assert (receipt["reward"], indexed.event(receipt)["exit_code"]) == (1, 0)
     assert indexed.printed(receipt) == "/toolchain/bin:/usr/local/bin:/usr/bin:/bin\n"
     assert not (indexed / "escaped").exists()
-    indexed.refuses(
-        "SANDBOX_UNAVAILABLE",
-        "pack",
-        "lab",
-        "--relock",
-        "--trusted-local",
-        env={"TRVS_CACHE_DIR": "c"},
-    )
+    said = indexed.refuses("TOOLCHAIN_UNAVAILABLE", "pack", "lab", "--relock", "--trusted-local")
+    assert "nothing is built from source" in said.err
+    assert not (indexed / "escaped").exists()
 
 
-def test_a_toolchain_is_built_once_and_one_that_cannot_be_had_gives_no_verdict(indexed):
-    receipt = indexed.packed().episode(ANSWER)
+def test_a_toolchain_is_built_once_and_one_that_cannot_be_had_gives_no_verdict(indexed, stranger):
+    receipt = indexed.packed().evaluate("--name=run", *sh(ANSWER))["episodes"][0]
     indexed.write({"index/top-1.0-py3-none-any.whl": wheel("top", {"top.py": "'other bytes'"})})
-    indexed.run("verify-episode", receipt["episode_id"])
-    fresh = {"TRVS_CACHE_DIR": str(indexed / "fresh")}
-    result = indexed.run("verify-episode", receipt["episode_id"], code=2, env=fresh)
-    assert "[TOOLCHAIN_UNAVAILABLE]" in result.err
+    indexed.run("gc")
+    indexed.run("verify-episode", receipt["episode_id"], env={"TRVS_CACHE_DIR": "fresh"})
+    indexed.run("archive", "run", stranger / "bare.trvs", "--no-wheels")
+    stranger.env |= {key: indexed.env[key] for key in ("UV_FIND_LINKS", "PIP_NO_INDEX")}
+    assert "[TOOLCHAIN_UNAVAILABLE]" in stranger.run("verify-eval", "bare.trvs", code=2).err
+
+
+def test_layers_travel_by_push_and_pull_and_rebuild_takes_nobodys_word(indexed, stranger):
+    layers = indexed.packed().run("build-toolchain", "lab").out.split()
+    indexed.evaluate("--name=run", *sh(ANSWER))
+    indexed.run("push", indexed / "remote", "run", "lab")
+    stranger.env |= {"PIP_NO_INDEX": "1", "TRVS_CACHE_DIR": str(stranger / "cache")}
+    stranger.run("pull", indexed / "remote", "run", "lab")
+    stranger.run("verify-eval", "run")
+    assert "[TOOLCHAIN_UNAVAILABLE]" in stranger.run("verify-eval", "run", "--rebuild", code=2).err
+    receipt = stranger.episode(f"python -c 'import top' && {ANSWER}")
+    assert (receipt["reward"], receipt["execution_facts"]["toolchain"]["layers"]) == (1, layers)
+
+
+def test_toolchains_share_equal_files_in_the_cache(indexed):
+    agent = "stat -c %i /toolchain/lib/*/site-packages/built.py"
+    first = indexed.printed(indexed.packed().episode(agent))
+    indexed.edit_lab('["top"]', '["built", "tool"]')
+    assert indexed.printed(indexed.packed().episode(agent)) == first
+    assert first.strip().isdecimal()
 
 
 def test_a_requirement_that_no_index_has_is_refused(indexed):

@@ -6,12 +6,10 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from traaviis import __version__
 from traaviis.adapters.git import Commit, read_history, require_repository, store_edits
 from traaviis.adapters.import_journal import ImportJournal
-from traaviis.adapters.lab import Imported, label, write_lab
+from traaviis.adapters.lab import Finding, Imported, label, write_lab
 from traaviis.formats.env_toml import Source, TaskSource, read_reward
 from traaviis.formats.tasks import stated
 from traaviis.kernel.protocol import Task
@@ -44,18 +42,6 @@ _NO_MESSAGE = "no message to be the objective"
 UNTRIED = (_NO_PARENT, _MERGE, _NO_TEST, _NO_SOURCE, _NO_MESSAGE)
 _MAX_TITLE = 48
 _MAX_LISTED = 3
-
-
-class Finding(Struct):
-    """What became of a commit: a task's table, or the reason that it has none."""
-
-    name: str
-    task: Document | None = None
-    reason: str = ""
-    # The end of the test run that gave the reason.
-    log: str = ""
-    # Equal for commits that would make the same task.
-    identity: str = ""
 
 
 def import_git(
@@ -99,7 +85,7 @@ def import_git(
         # A store of its own, since the usual one could be made inside the user's work tree.
         Store.temporary() as store,
         Harness(store, confinement, jobs) as harness,
-        locker(confinement, False, into / "env.lock") as lock,
+        locker(store, confinement, into / "env.lock") as lock,
     ):
         harness.sandbox.hide([repository, into])
         importer = _CommitTrials(recipe, harness, lock, journal)

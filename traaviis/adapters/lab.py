@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from msgspec import Struct
 
 from traaviis.objects import files
 from traaviis.objects.canonical import Document
@@ -57,3 +58,15 @@ def _styled(value: Any, key: str = "") -> Any:
     # A reader would drop the CR of a CRLF inside a string of several lines.
     spans_lines = isinstance(value, str) and "\n" in value and "\r" not in value
     return tomlkit.string(value, multiline=True) if spans_lines else value
+
+
+class Finding(Struct):
+    """What became of a commit or a row: a task's table, or the reason that it has none."""
+
+    name: str
+    task: Document | None = None
+    reason: str = ""
+    # The end of the test run that gave the reason.
+    log: str = ""
+    # Equal for commits that would make the same task.
+    identity: str = ""

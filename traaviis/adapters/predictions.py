@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from traaviis.adapters.lab import label
-from traaviis.adapters.swebench_files import Prediction
+from traaviis.adapters.swebench.records import Prediction
 from traaviis.objects import ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import UsageFault

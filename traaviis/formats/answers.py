@@ -9,6 +9,7 @@ from pathlib import Path
 
 from traaviis.formats.env_toml import Revision, Source, TaskSource, read_source
 from traaviis.objects.refusal import Refusal
+from traaviis.sandbox.clones import is_url
 from traaviis.sandbox.git import git, git_folders
 
 # A folder that holds one of these is a store, a package, an exported episode or a remote.
@@ -38,7 +39,9 @@ def answers_of(source: Source) -> list[Path]:
     found.update(_origins(source))
     subjects = [task.subject for task in source.tasks if isinstance(task, TaskSource)]
     revisions = {
-        source.place(each.git): each.rev for each in subjects if isinstance(each, Revision)
+        source.place(each.git): each.rev
+        for each in subjects
+        if isinstance(each, Revision) and not is_url(each.git)
     }
     for repository, revision in revisions.items():
         holds_lab = file.is_relative_to(repository)

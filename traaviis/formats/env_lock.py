@@ -1,5 +1,6 @@
 """`env.lock`: the Python and the packages that each task was first packed with."""
 
+import datetime
 import json
 import warnings
 from pathlib import Path
@@ -9,20 +10,33 @@ from msgspec import Struct, to_builtins
 
 from traaviis.formats.env_toml import PythonVersion, read_toml
 from traaviis.objects import files
-from traaviis.objects.documents import LockedPackage, convert
+from traaviis.objects.documents import CondaPackage, LockedPackage, convert
 from traaviis.objects.refusal import Refusal, UsageFault
 
 _HEAD = "# Written by `trvs pack`. Keep it in git; `trvs pack --relock` renews it.\nversion = 1\n"
 
 
-class Pinned(Struct, forbid_unknown_fields=True):
+class Wanted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What is to be solved for a toolchain."""
+
+    python: PythonVersion | None = None
+    requirements: tuple[str, ...] = ()
+    # From conda-forge.
+    programs: tuple[str, ...] = ()
+    as_of: datetime.date | None = None
+
+    @property
+    def key(self) -> Wanted:
+        return Wanted(self.python, self.requirements, self.programs, self.as_of)
+
+
+class Pinned(Wanted, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One toolchain: what was asked for, and what that was solved to."""
 
-    python: PythonVersion
-    requirements: list[str]
     # The tasks that take their Python from here, since they name none.
-    tasks: list[str]
-    packages: list[LockedPackage]
+    tasks: list[str] = []
+    packages: list[LockedPackage] = []
+    conda: list[CondaPackage] = []
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -64,7 +78,7 @@ def _toml(value: object, indent: str = "") -> str:
     """Spell a value with a line for each item of a list, so that diffs are short."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{k} = {_toml(v, indent)}" for k, v in value.items()) + " }"
-    if isinstance(value, list) and value:
+    if isinstance(value, list | tuple) and value:
         inner = f"{indent}    "
         return "[\n" + "".join(f"{inner}{_toml(item, inner)},\n" for item in value) + f"{indent}]"
     return json.dumps(value, ensure_ascii=False)

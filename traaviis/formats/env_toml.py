@@ -1,5 +1,6 @@
 """Reading `env.toml`. Every mistake is reported with its file and key, before any work is done."""
 
+import datetime
 import difflib
 import os
 import tomllib
@@ -29,6 +30,7 @@ from traaviis.objects.documents import (
     convert,
 )
 from traaviis.objects.refusal import Refusal, UsageFault
+from traaviis.sandbox.clones import is_url
 
 MAX_SOURCE_BYTES = 64 << 20
 
@@ -42,6 +44,7 @@ class Revision(Struct):
 
     git: Argument
     rev: Argument
+    submodules: bool = False
 
 
 class CommandSource(Struct):
@@ -50,6 +53,8 @@ class CommandSource(Struct):
     patched: _ExitCodes | None = None
     fail_to_pass: Annotated[list[str], Meta(min_length=1)] | None = None
     pass_to_pass: list[str] | None = None
+    # Tests that the task's source lists, and that cannot pass here even with its solution.
+    left_out: list[str] | None = None
     timeout: Seconds | None = None
     cwd: str | None = None
     report: str | None = None
@@ -83,7 +88,9 @@ class TaskSource(AnyTask, kw_only=True):
     subject: Argument | Revision
     hidden: Argument | None = None
     python: PythonVersion | None = None
-    requirements: list[str] = []
+    packages: list[str] = []
+    requirements: list[str] | str = []
+    as_of: datetime.date | None = None
     protected: list[str] = []
     writable: list[str] | None = None
     exclude: list[str] = []
@@ -279,8 +286,9 @@ def _check_paths(source: Source, task: TaskSource | WorldTaskSource) -> None:
         wanted = [(key, getattr(task, key), Path.is_file, "file") for key in ("world", "solution")]
     else:
         subject = task.subject.git if isinstance(task.subject, Revision) else task.subject
+        is_elsewhere = isinstance(task.subject, Revision) and is_url(subject)
         wanted = [
-            ("subject", subject, Path.is_dir, "folder"),
+            ("subject", None if is_elsewhere else subject, Path.is_dir, "folder"),
             ("hidden", task.hidden, Path.is_dir, "folder"),
             ("solution", task.solution, Path.exists, "folder or file"),
         ]

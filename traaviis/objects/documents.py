@@ -1,5 +1,6 @@
 """Typed views of documents. Ids hash the raw JSON, so keys that a view omits are never lost."""
 
+import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -151,7 +152,7 @@ class LockedPackage(Struct, omit_defaults=True):
     version: Annotated[str, Meta(pattern=r"\A[0-9][A-Za-z0-9.!+_-]*\Z")]
     hashes: Annotated[list[BlobId], Meta(min_length=1)]
     marker: str | None = None
-    # What building it needs, for a package that has no wheel.
+    # In locks of 0.1.0: what building it needs, for a package that has no wheel.
     build: list[LockedPackage] | None = None
 
     @property
@@ -159,9 +160,20 @@ class LockedPackage(Struct, omit_defaults=True):
         return f"{self.name}=={self.version}"
 
 
-class Lock(Struct):
+class CondaPackage(Struct):
+    # Its place in the channel, such as `linux-64/python-3.9.20-h13acc7a_1_cpython.conda`.
+    file: Annotated[str, Meta(pattern=r"\A[\w-]+/\w[\w.+-]*-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)\Z")]
+    hash: BlobId
+
+
+class Lock(Struct, omit_defaults=True):
+    """The exact packages of a toolchain. With no conda package, its Python is the host's."""
+
     lock_version: str
     packages: list[LockedPackage]
+    conda: list[CondaPackage] = []
+    # What building a package needs is taken as it was on this day.
+    as_of: datetime.date | None = None
 
 
 class Patch(Struct):

@@ -17,6 +17,7 @@ from traaviis.objects.refusal import EvidenceFault, Refusal
 from traaviis.objects.store import Memo, Store
 from traaviis.sandbox import checkouts
 from traaviis.sandbox.cache import Cache
+from traaviis.sandbox.clones import CLONES
 from traaviis.sandbox.sandbox import SHARED_MEMORY
 from traaviis.terminal.console import json_option, print_json, say
 
@@ -49,7 +50,7 @@ def gc(
     for parent in (cache.root / "scratch", SHARED_MEMORY, Path(tempfile.gettempdir())):
         scratch.sweep(parent)
     if clear_cache:
-        files.remove(cache.root / "uv")
+        files.remove(cache.root / CLONES)
     trim()
     with files.needing_room(store.path), store.handle.alone(wait=wait) as is_alone:
         if not is_alone:

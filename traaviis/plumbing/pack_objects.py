@@ -12,9 +12,11 @@ from traaviis.objects.canonical import Document
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
 from traaviis.objects.store import Store, Transaction
+from traaviis.runs.finding import find_run
 from traaviis.runs.records import RECORD_NOTES
-from traaviis.sharing.archives import locked_files
+from traaviis.sharing.archives import missing_layers
 from traaviis.sharing.shipping import contents_of
+from traaviis.toolchains.layers import LAYER_NOTES
 
 
 def pack_objects(
@@ -22,19 +24,21 @@ def pack_objects(
     names: Collection[str],
     file: BinaryIO,
     *,
-    wheels: bool = False,
+    layers: bool = True,
     notes: bool = True,
     solutions: bool = True,
 ) -> Contents:
     """Write all that the names reach. A ref travels with its notes and the refs below it.
 
-    `wheels` adds the locked packages of each run. `notes` are its logs and transcripts.
+    `layers` are its toolchains, and `notes` the logs and transcripts of a run.
     """
     transaction = Transaction(store)
     contents = contents_of(transaction, names, solutions=solutions)
     for ref, packed in contents.refs.items():
-        if wheels and ref in names:
-            packed.notes.update(locked_files(transaction, ref))
+        if not layers:
+            packed.notes = {k: v for k, v in packed.notes.items() if not k.startswith(LAYER_NOTES)}
+        elif ref in names and ref.startswith(("evals/", "batches/")) and find_run(store, ref):
+            packed.notes.update(missing_layers(store, ref))
         for label in (
             () if notes else [each for each in packed.notes if each.startswith(RECORD_NOTES)]
         ):
@@ -47,7 +51,7 @@ def pack_objects(
 @click.command("pack-objects")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("-o", "--output", metavar="FILE", help="Write FILE, and not standard output.")
-@click.option("--wheels", is_flag=True, help="Add the locked packages of each run's tasks.")
+@click.option("--layers/--no-layers", default=True, help="The tasks' toolchains.")
 @click.option("--notes/--no-notes", default=True, help="Test logs and transcripts.")
 @click.option("--solutions/--no-solutions", default=True)
 @click.option("--stdout", "to_stdout", is_flag=True, hidden=True)

@@ -23,16 +23,14 @@ def archive(
         cause = f"{run['ref']} is not finished"
         raise UsageFault("RUN_UNFINISHED", cause, "finish it with --resume")
     with files.new_file(Path(file)) as opened:
-        pack_objects(store, [run["ref"]], opened, wheels=wheels, notes=notes)
+        pack_objects(store, [run["ref"]], opened, layers=wheels, notes=notes)
     return str(run["ref"])
 
 
 @click.command("archive")
 @click.argument("name")
 @click.argument("file")
-@click.option(
-    "--no-wheels", is_flag=True, help="Leave out locked packages; verifying fetches them."
-)
+@click.option("--no-wheels", is_flag=True, help="Leave out the toolchains; verifying builds them.")
 @click.option("--no-notes", is_flag=True, help="Leave out test logs and transcripts.")
 @json_option
 def command(name: str, file: str, no_wheels: bool, no_notes: bool, as_json: bool) -> None:

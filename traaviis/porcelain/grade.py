@@ -8,8 +8,8 @@ from typing import Any, Unpack
 import click
 
 from traaviis.adapters.predictions import diffs_by_task, identity_of, some
-from traaviis.adapters.swebench_files import read_predictions
-from traaviis.adapters.swebench_outcomes import failures_of, swebench_summary
+from traaviis.adapters.swebench.outcomes import failures_of, swebench_summary
+from traaviis.adapters.swebench.records import read_predictions
 from traaviis.objects.canonical import pretty
 from traaviis.plumbing.open_environment import Environment
 from traaviis.plumbing.plan_evaluation import plan_evaluation

@@ -29,6 +29,12 @@ class Needs(NamedTuple):
 
     task_id: str
     others: Sequence[str] = ()
+    # The layers of the task's toolchain, by key.
+    layers: Mapping[str, str] = {}
+
+    @property
+    def roots(self) -> list[str]:
+        return [self.task_id, *self.others, *self.layers.values()]
 
 
 class Work[Item, Result]:

@@ -95,5 +95,17 @@ def reward_range(objects: Objects, task_ids: Iterable[str]) -> tuple[float, floa
 
 
 def summary_of(objects: Objects, index: Document, repeat: int) -> Document:
-    bounds = reward_range(objects, {entry["task_id"] for entry in index["episodes"]})
-    return summarize(index["episodes"], repeat, bounds)
+    task_ids = {entry["task_id"] for entry in index["episodes"]}
+    bounds = reward_range(objects, task_ids)
+    plans = (load(objects, task_id, TaskSpec).test_plan for task_id in task_ids)
+    trimmed = sum(map(_leaves_tests_out, plans))
+    return summarize(index["episodes"], repeat, bounds) | (
+        {"trimmed_tasks": trimmed} if trimmed else {}
+    )
+
+
+def _leaves_tests_out(plan: object) -> bool:
+    match plan:
+        case {"commands": [*commands]}:
+            return any(isinstance(each, dict) and each.get("left_out") for each in commands)
+    return False

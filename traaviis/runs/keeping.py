@@ -11,6 +11,7 @@ from traaviis.objects import files, ids, refs
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal, UsageFault
 from traaviis.objects.store import Store, Transaction
+from traaviis.runs.carrying import held_layers, keep_layers
 from traaviis.runs.index import index_of, summary_of
 from traaviis.runs.records import (
     HEADER_NOTE,
@@ -131,6 +132,8 @@ class OpenEvaluation:
         index = index_of(self.header, self.records.values(), runtime_context, exported)
         index["summary"] = summary_of(self.store, index, self.header.repeat)
         with self.store.batch() as transaction:
+            tasks = (task_id for task_id, _ in self.records)
+            keep_layers(transaction, self.ref, held_layers(self.store, tasks))
             seal_run(transaction, self.ref, self.header, index)
         return index
 

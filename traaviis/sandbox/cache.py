@@ -1,4 +1,4 @@
-"""Checkouts, wheels and toolchains: built once, checked before use, bounded, safe to delete."""
+"""Checkouts and toolchains: built once, checked before use, bounded, safe to delete."""
 
 import contextlib
 import fcntl
@@ -34,6 +34,9 @@ from traaviis.sandbox.sizes import footprint, parse_size
 
 # Raise this when what an entry holds changes. Older entries are then unused, and get trimmed.
 _LAYOUT = 3
+
+# The files that toolchains share by hard link.
+SHARED_FILES = "shared"
 
 # Longer than any build may take.
 _MAX_WAIT_SECONDS = 4 * 3600
@@ -185,6 +188,8 @@ class Cache:
             # Claims are read first, so an entry that is finished meanwhile is not missed.
             freed = self._trim(limit - sum(self._claims()), unused_since)
             self._drop_stale_locks()
+            if freed:
+                self._drop_unshared()
             return freed
 
     @contextlib.contextmanager
@@ -223,6 +228,12 @@ class Cache:
                     os.close(lock)
         return freed
 
+    def _drop_unshared(self) -> None:
+        shared = self.root / SHARED_FILES
+        for _, entry in files.walk(shared) if shared.exists() else ():
+            if entry.is_file() and entry.stat().st_nlink == 1:
+                os.unlink(entry)
+
     def _drop_stale_locks(self) -> None:
         entries = {folder.name for folder in (self.root / "entries").glob("*")}
         for file in (self.root / "locks").glob("*"):
@@ -259,7 +270,7 @@ class Cache:
                     # Checked after the survey, so that no half-deleted tree is sealed.
                     if cause := self._trouble(fresh):
                         raise disturbed(cause)
-                    fresh.path.with_name("seal").write_text(survey.seal)
+                    fresh.path.with_name("seal").write_text(f"{survey.size} {survey.seal}")
                     files.remove(folder)
                     self._own_folder("entries")
                     fresh.path.parent.rename(folder)
@@ -328,7 +339,7 @@ def _if_sound(folder: Path) -> _Survey | None:
         os.utime(folder / "seal")
     except OSError, ValueError:
         return None
-    return survey if sealed == survey.seal else None
+    return survey if sealed.partition(" ")[2] == survey.seal else None
 
 
 def _survey(root: Path, home: Path) -> _Survey:
@@ -338,11 +349,15 @@ def _survey(root: Path, home: Path) -> _Survey:
         if path == "seal":
             continue
         status = entry.stat(follow_symlinks=False)
-        size += footprint(status.st_size) if "/" in path else 0
         counts[path.rpartition("/")[0]] += 1
         if entry.is_dir(follow_symlinks=False):
             mtimes[path] = status.st_mtime_ns
-        lines.append(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+        # Each new link to a shared file moves its ctime.
+        is_shared = status.st_nlink > 1 and entry.is_file(follow_symlinks=False)
+        users = status.st_nlink - 1 if is_shared else 1
+        size += footprint(status.st_size) // users if "/" in path else 0
+        mark = (status.st_ino, status.st_mode) if is_shared else status.st_ctime_ns
+        lines.append(f"{path}\0{status.st_size} {status.st_mtime_ns} {mark}")
     state = blake3(os.fsencode("\0".join(sorted(lines)))).hexdigest()
     folders = [(f"{home}/{path}", mtime, counts[path]) for path, mtime in mtimes.items()]
-    return _Survey(size, f"{size} {state}", folders)
+    return _Survey(size, state, folders)

@@ -12,6 +12,7 @@ from traaviis.objects.refusal import MachineFault, UsageFault
 from traaviis.sandbox.disturbance import disturbed, full_disk
 
 _MAX_SECONDS = 4 * 3600
+_FOR_REMOTES = ("GIT_CONFIG_", "GIT_SSL_", "GIT_SSH", "GIT_ASKPASS", "GIT_PROXY_", "GIT_ALLOW_")
 
 
 def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -19,7 +20,7 @@ def git_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     kept = {
         key: value
         for key, value in os.environ.items()
-        if not key.startswith("GIT_") or key.startswith("GIT_CONFIG_")
+        if not key.startswith("GIT_") or key.startswith(_FOR_REMOTES)
     }
     fixed = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
     return {**kept, **fixed, **(extra or {})}

@@ -27,6 +27,8 @@ class Confinement:
 
     limits: Limits = Limits()
     trusted_local: bool = False
+    # Build toolchains from their locks, and use no layer that came from elsewhere.
+    rebuild: bool = False
 
 
 class Mount(NamedTuple):

@@ -177,7 +177,11 @@ class Sandbox:
 
     def lasting_folder(self) -> Path:
         """Return a private folder that lasts as long as the sandbox, and that mounts may show."""
-        return self._cleanup.enter_context(Scratch(sweeping=False)).path
+        return self.lasting(Scratch(sweeping=False)).path
+
+    def lasting[Value](self, context: contextlib.AbstractContextManager[Value]) -> Value:
+        """Enter a context that ends when the sandbox closes."""
+        return self._cleanup.enter_context(context)
 
     @contextlib.contextmanager
     def workspace(

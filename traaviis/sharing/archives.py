@@ -1,25 +1,19 @@
 """Archives: a run as one file, with all that its replay needs."""
 
-import contextlib
-import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from traaviis.kernel.protocol import Task
-from traaviis.objects import trees
-from traaviis.objects.documents import Lock, load
+from traaviis.objects import refs
+from traaviis.objects.documents import Lock, TaskSpec, load
 from traaviis.objects.packfile import Contents, read_pack, require_whole
-from traaviis.objects.refusal import Disagreement, Refusal, UsageFault
-from traaviis.objects.store import Store, Transaction
+from traaviis.objects.refusal import Disagreement, UsageFault
+from traaviis.objects.store import Store
 from traaviis.runs.finding import evaluations_of, read_index, require_run
 from traaviis.sandbox.launch import Confinement
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sharing.shipping import take_refs
-from traaviis.substrates.repository.plan import read_plan
-from traaviis.toolchains.pypi.provider import PyPI
-from traaviis.toolchains.pypi.wheels import CARRIED_NOTES, Interpreter
-from traaviis.toolchains.toolchain import python_of
+from traaviis.toolchains.layers import LAYER_NOTES, Layers
+from traaviis.toolchains.toolchain import python_of, version_for
 
 
 def unpack_run(store: Store, file: Path) -> str:
@@ -50,29 +44,23 @@ def unpack_objects(store: Store, file: BinaryIO, *, force: bool = False) -> Cont
     return contents
 
 
-def locked_files(transaction: Transaction, ref: str) -> Iterator[tuple[str, str]]:
-    """Yield a note for each file that the toolchains of a run's tasks download."""
-    store = transaction.store
-    first = next(iter(evaluations_of(store, require_run(store, ref)).values()))
-    toolchains = set()
-    load_task = functools.cache(lambda task_id: Task.load(transaction, task_id))
-    for episode in read_index(store, first)["episodes"]:
-        if (task := load_task(episode["task_id"])).spec.lock:
-            python = task.spec.python or _python_of_episode(transaction, episode.get("episode_id"))
-            with contextlib.suppress(Refusal):  # A malformed plan runs nothing.
-                plan = task.spec.test_plan and read_plan(task.spec.test_plan, task.id)
-                toolchains.add((task.spec.lock, python or "", *(plan.tools if plan else ())))
-    if not toolchains:
-        return
-    # Only downloads happen here, so no sandbox is needed.
-    with Sandbox(Confinement(trusted_local=True)) as sandbox:
-        for lock_id, python, *tools in sorted(toolchains):
-            provider = PyPI(sandbox, Interpreter.find(python, tools), transaction.store)
-            for file in provider.fetch(load(transaction, lock_id, Lock).packages):
-                yield CARRIED_NOTES + file.name, transaction.put_stream(trees.read_pieces(file))
-
-
-def _python_of_episode(transaction: Transaction, episode_id: str | None) -> str | None:
-    """A task that names no Python is replayed on the one that it ran on."""
-    facts = transaction.document(episode_id).get("execution_facts") if episode_id else None
-    return python_of(((facts or {}).get("toolchain") or {}).get("resolved") or {})
+def missing_layers(store: Store, ref: str) -> dict[str, str]:
+    """Return as notes the layers of a run whose episodes name none, as those of 0.1.0 do."""
+    part = next(iter(evaluations_of(store, require_run(store, ref)).values()))
+    if refs.notes(store, part.ref, LAYER_NOTES):
+        return {}
+    # A task that names no Python is replayed on the one that it ran on.
+    ran_on = set()
+    for entry in {
+        e["task_id"]: e for e in read_index(store, part)["episodes"] if e["episode_id"]
+    }.values():
+        if lock_id := load(store, entry["task_id"], TaskSpec).lock:
+            match store.document(entry["episode_id"])["execution_facts"]:
+                case {"toolchain": {"resolved": dict() as tools}}:
+                    ran_on.add((lock_id, version_for(python_of(tools), ())))
+    if not ran_on:
+        return {}
+    with Sandbox(Confinement()) as sandbox:
+        layers = Layers(sandbox, store)
+        found = [layers.of(load(store, lock_id, Lock), python) for lock_id, python in ran_on]
+    return {LAYER_NOTES + key: layer for each in found for key, layer in each.items()}

@@ -1,5 +1,6 @@
 """What travels with a name, and taking it in at the other end."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import structs, to_builtins
@@ -7,17 +8,20 @@ from msgspec import structs, to_builtins
 from traaviis.formats import packages
 from traaviis.formats.packages import members_of
 from traaviis.objects import ids, refs
-from traaviis.objects.documents import Bundle, load
+from traaviis.objects.documents import Bundle, Manifest, load
 from traaviis.objects.names import refs_named, rev_parse
 from traaviis.objects.packfile import Contents, PackedRef
 from traaviis.objects.refusal import Disagreement, NameUnresolved, UsageFault
 from traaviis.objects.store import Objects, Store, Transaction
+from traaviis.runs.carrying import held_layers
 from traaviis.runs.environments import LABELS_NOTE, Labels
 from traaviis.runs.records import HEADER_NOTE, RECORD_NOTES, Header, Record
-from traaviis.toolchains.pypi.wheels import CARRIED_NOTES
+from traaviis.toolchains.layers import LAYER_NOTES
 
 # Notes about this machine.
 _LOCAL_NOTES = "local/"
+# Archives of 0.1.0 carry locked files, each under this and its name.
+_WHEEL_NOTES = "wheels/"
 _MAX_KEY_BYTES = 510
 
 
@@ -63,6 +67,12 @@ def contents_of(
                 notes[LABELS_NOTE] = transaction.put_json(
                     to_builtins(structs.replace(labels, bundle_id=bundle_id))
                 )
+            if (
+                ref.startswith("envs/")
+                and ids.kind_of(env_id := str(refs.read(store, ref))) == "env"
+            ):
+                tasks = (member.task_id for member in load(store, env_id, Manifest).tasks)
+                notes |= {LAYER_NOTES + key: oid for key, oid in held_layers(store, tasks).items()}
             contents.refs[ref] = PackedRef(str(refs.read(store, ref)), notes)
     return Contents(sorted(set(contents.roots)), dict(sorted(contents.refs.items())))
 
@@ -116,10 +126,12 @@ def _about(objects: Objects, ref: str, packed: PackedRef, label: str, source: ob
     if label.startswith(RECORD_NOTES):
         episode_id = load(objects, note, Record).episode_id
         return episode_id if ids.is_id(episode_id) else None
+    if re.fullmatch(f"{LAYER_NOTES}[0-9a-f]{{64}}", label):
+        return label.removeprefix(LAYER_NOTES)
     if label == HEADER_NOTE:
         load(objects, note, Header)
     elif label.startswith(_LOCAL_NOTES):
         raise Disagreement("PACK_CORRUPT", f"{source}: {ref} has a local note", "get a good copy")
     return (
-        note if label.startswith(CARRIED_NOTES) else packed.target if label == LABELS_NOTE else None
+        note if label.startswith(_WHEEL_NOTES) else packed.target if label == LABELS_NOTE else None
     )

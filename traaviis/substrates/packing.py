@@ -28,7 +28,7 @@ def pack_environment(
     names: dict[str, str] = {}
     splits: dict[str, list[str]] = defaultdict(list)
     shown: dict[str, FileEntry] = {}
-    with locker(confinement, relock, source.lock_file) as lock:
+    with locker(transaction.store, confinement, None if relock else source.lock_file) as lock:
         packer = TaskPacker(source, transaction, lock)
         for task in source.tasks:
             task_id = (

@@ -37,6 +37,8 @@ def sentences(summary: Document) -> list[str]:
         f"{figure(high)}, {counted(summary['tasks_scored'], 'task')})",
         f"solved {summary['solved']}/{summary['scored']}; {', '.join(counts)}",
     ]
+    if trimmed := summary.get("trimmed_tasks"):
+        lines.append(f"tests that cannot pass here are left out of {counted(trimmed, 'task')}")
     passes = sorted(summary["pass_at_k"].items(), key=lambda item: int(item[0]))
     return lines + ([", ".join(f"pass@{k} {figure(p)}" for k, p in passes)] if passes else [])
 

@@ -52,7 +52,9 @@ def confinement_options(function: Callback) -> Callback:
     """Add the sandbox's options, and pass them on as `confinement`."""
 
     @functools.wraps(function)
-    def wrapper(trusted_local: bool, memory: str, processes: int, disk: str, **rest: Any) -> Any:
+    def wrapper(
+        trusted_local: bool, rebuild: bool, memory: str, processes: int, disk: str, **rest: Any
+    ) -> Any:
         limits = Limits(parse_size(memory, "--memory"), processes, parse_size(disk, "--disk"))
         if min(limits.memory, limits.disk) < 1 << 20:
             raise UsageFault(
@@ -60,7 +62,7 @@ def confinement_options(function: Callback) -> Callback:
             )
         require_linux()
         adopt_orphans()
-        return function(confinement=Confinement(limits, trusted_local), **rest)
+        return function(confinement=Confinement(limits, trusted_local, rebuild), **rest)
 
     usual = Limits()
     return _with_options(
@@ -69,6 +71,7 @@ def confinement_options(function: Callback) -> Callback:
         _limit("--processes", "N", usual.processes, "Processes and threads for each sandbox."),
         _limit("--disk", "SIZE", f"{usual.disk >> 30}G", "Disk for each sandbox."),
         click.option("--trusted-local", is_flag=True, help="Use no sandbox. Receipts say so."),
+        click.option("--rebuild", is_flag=True, help="Use no toolchain that came from elsewhere."),
     )
 
 

@@ -1,14 +1,14 @@
-"""What a source of packages must offer. Each has a folder beside this file."""
+"""What a source of packages must offer. Each has a file or a folder beside this one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from traaviis.sandbox.cache import CacheEntry
+from traaviis.objects.refusal import Refusal, ToolUnavailable
 
 TOOLCHAIN = "/toolchain"
-# Where a launch has this folder, the toolchain's Python reads it as a folder of packages.
-SITE_HOOK = "/run/trvs/site"
+# With these a compiler finds the toolchain's own headers and libraries.
+FOR_COMPILERS = {"CPATH": f"{TOOLCHAIN}/include", "LIBRARY_PATH": f"{TOOLCHAIN}/lib"}
 
 
 class Provider[Locked](Protocol):
@@ -17,8 +17,17 @@ class Provider[Locked](Protocol):
     def lock(self, requirements: Sequence[str]) -> Locked:
         """Solve requirements to versions and hashes that name no index."""
 
-    def fetch(self, locked: Locked) -> Iterator[Path]:
-        """Yield the files that an install would download, each checked against its hash."""
+    def install(self, locked: Locked, folder: Path) -> None:
+        """Fetch what is locked, and lay it out in an empty folder as it is to lie in `TOOLCHAIN`.
 
-    def layer(self, locked: Locked) -> CacheEntry:
-        """Return the installed packages as a folder, to be mounted read-only at `TOOLCHAIN`."""
+        The folder is then frozen as a layer, so equal locks should give equal files.
+        """
+
+
+def toolchain_unavailable(cause: str) -> Refusal:
+    return ToolUnavailable(
+        "TOOLCHAIN_UNAVAILABLE",
+        cause,
+        "check the task's packages and the network; your settings for uv, pip and conda name "
+        "the indexes",
+    )

@@ -1,4 +1,4 @@
-"""Finding an installed Python of the version that a task asks for. Nothing is downloaded."""
+"""Finding an installed Python of the version that a task asks for."""
 
 import contextlib
 import glob
@@ -66,22 +66,22 @@ def on_path(tools: Sequence[str]) -> str | None:
     return None if set(PYTHONS).isdisjoint(tools) else OWN_VERSION
 
 
-def find_python(version: str) -> Program:
+def installed(version: str) -> Program | None:
     """Return a Python that is in no virtual environment."""
     own = [sys.executable] if version == OWN_VERSION else []
     for places in (own, _installed(f"python{version}"), _installed("python3")):
         if program := _first_of(map(os.path.realpath, places), version):
             return program
-    raise _missing(f"Python {version}", version, f"install it (`uv python install {version}`)")
+    return None
 
 
 def find_tool(tool: str, version: str) -> Program:
     """Return the tool on PATH if it runs on that version of Python, else one that does."""
     if program := _first_of([tool], version) or _first_of(_installed(tool), version):
         return program
-    if tool in (*PYTHONS, f"python{version}"):
-        return find_python(version)
-    raise _missing(f"{tool} on Python {version}", version, "install it and put it on PATH")
+    if tool in (*PYTHONS, f"python{version}") and (program := installed(version)):
+        return program
+    raise missing(f"{tool} on Python {version}", version, "it is not on PATH")
 
 
 def _first_of(names: Iterable[str], version: str) -> Program | None:
@@ -106,9 +106,9 @@ def _installed(name: str) -> Iterator[str]:
     yield from filter(os.path.isfile, (f"{folder}/{name}" for folder in folders))
 
 
-def _missing(what: str, version: str, remedy: str) -> Refusal:
+def missing(what: str, version: str, why: str) -> Refusal:
     return ToolUnavailable(
         "TOOL_MISSING",
-        f"the task runs on {what}, which is not installed",
-        f"{remedy}; or, to move your own task off {version}, set `python` in env.toml and pack it",
+        f"the task runs on {what}, which is not installed: {why}",
+        f"install it; or, to move your own task off {version}, set `python` and pack it",
     )

@@ -3,25 +3,24 @@
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from blake3 import blake3
 
-from traaviis.objects import ids
+from traaviis.objects import files, ids
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Lock, load
 from traaviis.objects.refusal import Disturbed
-from traaviis.objects.store import Store
 from traaviis.sandbox.cache import CacheEntry
 from traaviis.sandbox.launch import SYSTEM_PATH, Launch, Mount
 from traaviis.sandbox.programs import Program, find_program
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.toolchains import pythons
+from traaviis.toolchains.layers import Layers
 from traaviis.toolchains.provider import TOOLCHAIN
-from traaviis.toolchains.pypi.provider import PyPI
-from traaviis.toolchains.pypi.wheels import Interpreter
 
 _SYSTEM_PREFIXES = [Mount(prefix, prefix) for prefix in ("/usr", "/usr/local")]
 
@@ -36,6 +35,8 @@ class Toolchain:
     folders: list[str] = field(default_factory=list)
     resolved: Document = field(default_factory=dict)
     packages: CacheEntry | None = None
+    # The snapshots that `packages` was laid out from, the lowest first.
+    layers: list[str] = field(default_factory=list)
     # The other cache entries that the mounts show.
     held: list[CacheEntry] = field(default_factory=list)
     # It differs once the host's programs or Python packages do. It is for cache keys, never ids.
@@ -58,21 +59,26 @@ class Toolchain:
 
 
 def assemble(
-    sandbox: Sandbox, store: Store, lock_id: str | None, tools: Sequence[str], python: str | None
+    layers: Layers,
+    lock_id: str | None,
+    tools: Sequence[str],
+    python: str | None,
+    task_id: str | None = None,
 ) -> Toolchain:
     """Resolve logical tools: among the locked packages if they have one, else on the host.
 
     `python` is a version, such as `3.14`. With none, locked packages get the Python that runs us.
     """
-    toolchain = Toolchain()
+    toolchain, sandbox = Toolchain(), layers.sandbox
     used: dict[str, Program] = {}
-    if lock_id:
-        interpreter = Interpreter.find(python, tools)
-        locked = load(store, lock_id, Lock).packages
-        toolchain.packages = PyPI(sandbox, interpreter, store).layer(locked)
-        toolchain.mounts.append(Mount(str(toolchain.packages.path), TOOLCHAIN))
+    if lock_id or (python and not pythons.installed(python)):
+        lock = load(layers.store, lock_id, Lock) if lock_id else Lock("", [])
+        prefix = layers.prefix(lock, version_for(python, tools), task_id)
+        toolchain.packages, toolchain.layers = prefix.entry, prefix.layers
+        toolchain.mounts.append(Mount(str(prefix.entry.path), TOOLCHAIN))
         toolchain.folders.append(f"{TOOLCHAIN}/bin")
-        used["python"] = interpreter.program
+        if prefix.host_python:
+            used["python"] = prefix.host_python
     for tool in tools:
         if toolchain.packages and os.path.lexists(toolchain.packages.path / "bin" / tool):
             toolchain.commands[tool] = [f"{TOOLCHAIN}/bin/{tool}"]
@@ -80,7 +86,7 @@ def assemble(
         used[tool] = program = _host_tool(tool, None if lock_id else python)
         toolchain.commands[tool] = program.argv
         toolchain.folders += program.folders
-    if not lock_id and (host := _host_python(used, python)):
+    if not toolchain.packages and (host := _host_python(used, python)):
         if used.keys().isdisjoint(pythons.PYTHONS):
             used["python"] = host
         if python:
@@ -90,7 +96,22 @@ def assemble(
     toolchain.resolved = {
         tool: _identify(sandbox, program, toolchain.state) for tool, program in used.items()
     }
+    if toolchain.packages and "python" not in used:
+        toolchain.resolved |= _own_python(toolchain.packages.path)
     return toolchain
+
+
+def version_for(python: str | None, tools: Sequence[str]) -> str:
+    return python or pythons.named_by(tools) or pythons.OWN_VERSION
+
+
+def _own_python(prefix: Path) -> Document:
+    for header in prefix.glob("include/python3*/patchlevel.h"):
+        if found := re.search(
+            rb'PY_VERSION\s+"([\w.+]+)"', files.read_regular(header.parent, header.name, 1 << 16)
+        ):
+            return {"python": {"version": f"Python {found[1].decode()}"}}
+    return {}
 
 
 def python_of(resolved: Document) -> str | None:
@@ -143,7 +164,7 @@ def _host_state(toolchain: Toolchain, programs: Sequence[Program]) -> str:
             places.append(f"{mount.source}/pyvenv.cfg")
             with contextlib.suppress(OSError):
                 places += (f"{folder}/{name}" for name in os.listdir(folder))
-    state = blake3()
+    state = blake3("".join(toolchain.layers).encode())
     for place in sorted(places):
         with contextlib.suppress(OSError):
             if os.path.isabs(place) and not place.endswith("/__pycache__"):

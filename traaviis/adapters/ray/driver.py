@@ -1,5 +1,6 @@
 """The driver's side: it hands items to Ray, supplies nodes with objects, and takes evidence in."""
 
+import contextlib
 import functools
 import io
 import itertools
@@ -22,8 +23,9 @@ from traaviis.adapters.ray import node
 from traaviis.objects.documents import TaskSpec, load
 from traaviis.objects.links import closure
 from traaviis.objects.packfile import Contents, write_pack
-from traaviis.objects.refusal import MachineFault, Refusal
+from traaviis.objects.refusal import MachineFault, Refusal, TaskFault
 from traaviis.objects.store import Transaction
+from traaviis.runs.carrying import built_layers
 from traaviis.runs.harness import Harness, Listener, Needs, Work, node_failed
 
 MAX_LOSSES = 5
@@ -69,6 +71,8 @@ class Driver:
         self._suppliers = ThreadPoolExecutor(16)
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._subject_of = functools.lru_cache(4096)(self._subject)
+        self._layers = harness.repositories.prepared_tasks.layers
+        self._layers_of = functools.lru_cache(4096)(self._built_layers)
         self._holders: dict[str, str] = {}
         self._unfit: set[str] = set()
         self._census, self._room = -_CENSUS_SECONDS, 0
@@ -76,7 +80,8 @@ class Driver:
     def run(self, items: Iterator[Any], listener: Listener[Any]) -> None:
         while True:
             for item in itertools.islice(items, max(0, self._window() - len(self._flying))):
-                self._submit(_Job(item, self._work.needs(self._objects, item)))
+                needs = self._work.needs(self._objects, item)
+                self._submit(_Job(item, needs._replace(layers=self._layers_of(needs.task_id))))
             if not self._flying:
                 return
             try:
@@ -157,7 +162,7 @@ class Driver:
     def _supply(self, target: str, turn: threading.Lock, needs: Needs) -> None:
         """A node gets one supply at a time, so the next finds what this one brought."""
         there = {"scheduling_strategy": NodeAffinitySchedulingStrategy(target, soft=False)}
-        roots = [needs.task_id, *needs.others]
+        roots = needs.roots
         with turn:
             missing = ray.get(_lacking.options(**there).remote(roots), timeout=_SUPPLY_SECONDS)
             while missing:
@@ -178,6 +183,12 @@ class Driver:
             raise MachineFault(refusal.code, cause, "mend the nodes; `trvs doctor` on one says how")
         if not known:
             warnings.warn(f"{name} is not used: {refusal}", stacklevel=1)
+
+    def _built_layers(self, task_id: str) -> dict[str, str]:
+        """They are built once, here. If that fails, a node tries and reports why."""
+        with contextlib.suppress(TaskFault):
+            return built_layers(self._layers, [task_id])
+        return {}
 
     def _subject(self, task_id: str) -> str:
         return str(load(self._store, task_id, TaskSpec).subject)

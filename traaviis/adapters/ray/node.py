@@ -67,8 +67,9 @@ def run(orders: bytes, item: object, needs: Needs) -> Answer:
         harness, work = _prepare(orders)
     except Refusal as refusal:
         return Answer("unfit", node, refusal)
-    if lacking([needs.task_id, *needs.others]):
+    if lacking(needs.roots):
         return Answer("lacking", node)
+    harness.repositories.prepared_tasks.layers.given.update(needs.layers)
     try:
         result = work.do(harness, item, transaction := Transaction(harness.store))
         made = closure(transaction, work.made(result), stop=needs.task_id.__eq__)

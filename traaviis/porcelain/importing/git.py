@@ -5,26 +5,12 @@ from typing import Any
 
 import click
 
-from traaviis.adapters.git_import import UNTRIED, Finding, import_git
+from traaviis.adapters.git_import import UNTRIED, import_git
 from traaviis.adapters.lab import Imported
 from traaviis.porcelain.importing import options
 from traaviis.terminal.console import json_option, say
 from traaviis.terminal.figures import counted
 from traaviis.terminal.options import confinement_options, jobs_option
-
-
-class _Progress:
-    def __init__(self) -> None:
-        self._tried = self._tasks = 0
-        self.first_log = ""
-
-    def __call__(self, finding: Finding, recalled: bool) -> None:
-        self._tried += 1
-        self._tasks += finding.task is not None
-        self.first_log = self.first_log or finding.log
-        what = ("task" if finding.task else "left out") + (", as found before" if recalled else "")
-        count = f"[{self._tried} tried, {counted(self._tasks, 'task')}]"
-        say(f"{count} {finding.name}: {what}", err=True, color="green" if finding.task else None)
 
 
 def _briefly(imported: Imported) -> Imported:
@@ -73,12 +59,9 @@ def command(as_json: bool, **settings: Any) -> int:
     Example:
       trvs import git ../project --into lab --requirement pytest --limit 20 -- python -m pytest
     """
-    progress = _Progress()
-    try:
+    progress = options.Progress()
+    with options.resumable():
         imported = import_git(**settings, on_finding=progress)
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("interrupted; the same command goes on from here") from None
     if not imported.tasks:
-        for line in progress.first_log.splitlines():
-            say(f"| {line}", err=True)
+        options.quote(progress.first_log)
     return options.report_import(imported if as_json else _briefly(imported), as_json)

@@ -1,11 +1,12 @@
 """The options and the report that all importers share."""
 
+import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
-from traaviis.adapters.lab import Imported
+from traaviis.adapters.lab import Finding, Imported
 from traaviis.terminal.console import print_json, say
 from traaviis.terminal.figures import counted
 
@@ -55,3 +56,32 @@ def report_import(imported: Imported, as_json: bool) -> int:
     say(f"wrote {counted(len(tasks), 'task')} to {folder}/env.toml", err=as_json, bold=True)
     say(f"next: trvs pack {shlex.quote(folder)}", err=as_json)
     return 0
+
+
+class Progress:
+    """Says what becomes of each commit or row."""
+
+    def __init__(self) -> None:
+        self._tried = self._tasks = 0
+        self.first_log = ""
+
+    def __call__(self, finding: Finding, recalled: bool) -> None:
+        self._tried += 1
+        self._tasks += finding.task is not None
+        self.first_log = self.first_log or finding.log
+        what = ("task" if finding.task else "left out") + (", as found before" if recalled else "")
+        count = f"[{self._tried} tried, {counted(self._tasks, 'task')}]"
+        say(f"{count} {finding.name}: {what}", err=True, color="green" if finding.task else None)
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("interrupted; the same command goes on from here") from None
+
+
+def quote(log: str) -> None:
+    for line in log.splitlines():
+        say(f"| {line}", err=True)

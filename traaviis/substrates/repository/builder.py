@@ -30,7 +30,7 @@ class SetupRunner:
         self.sandbox.require_confined("`setup`")
 
         def fill(folder: Path) -> None:
-            with self._workspace() as workspace:
+            with self._workspace(self.checkout()) as workspace:
                 if failure := self._run(workspace, folder):
                     raise setup.setup_failed(failure)
                 setup.keep(folder, workspace, self.tree)
@@ -39,28 +39,45 @@ class SetupRunner:
         key += [toolchain.resolved, toolchain.state, [mount.source for mount in toolchain.mounts]]
         return setup.SetupResult(store, self.sandbox.cache.entry("setup", key, fill))
 
-    def rebuild(self, built: Snapshot, change: Changes, transaction: Transaction) -> Changes:
+    def rebuild(
+        self,
+        built: Snapshot,
+        checkout: Callable[[], Checkout],
+        change: Changes,
+        transaction: Transaction,
+    ) -> Changes:
         """Return how the products of a changed subject differ from those in `built`.
 
         A build that fails leaves no product at all. What a build installs is thrown away.
         """
-        if not setup.is_outdated_by(change, self.spec.setup, self.tree, built):
+        if not (inputs := setup.inputs_among(change, self.spec.setup, self.tree, built)):
             return {}
         none_left = dict.fromkeys(path for path in built.paths if path not in self.tree)
-        products: dict[str, FileEntry | None] = dict(none_left)
-        with self._workspace() as workspace, self.sandbox.folder(on_disk=True) as folder:
-            workspace.lay(transaction, *self.tree.edits(change))
-            if not self._run(workspace, folder):
-                for path, mode in setup.left_behind(workspace, self.tree):
-                    products[path] = (
-                        setup.stored(transaction, workspace, path, mode) if mode else None
-                    )
+        products = None
+        if setup.can_be_updated(inputs, change, self.tree):
+            products = self._products(built, checkout(), change, transaction)
+        if products is None:
+            products = none_left | (
+                self._products(self.tree, self.checkout(), change, transaction) or {}
+            )
         fresh = {path: new for path, new in products.items() if new != built.entry(path)}
         return none_left if misfit(transaction, built, fresh) else fresh
 
-    def _workspace(self) -> AbstractContextManager[Workspace]:
+    def _products(
+        self, start: Snapshot, checkout: Checkout, change: Changes, transaction: Transaction
+    ) -> dict[str, FileEntry | None] | None:
+        with self._workspace(checkout) as workspace, self.sandbox.folder(on_disk=True) as folder:
+            workspace.lay(transaction, *start.edits(change))
+            if self._run(workspace, folder):
+                return None
+            return {
+                path: setup.stored(transaction, workspace, path, mode) if mode else None
+                for path, mode in setup.left_behind(workspace, start)
+            }
+
+    def _workspace(self, checkout: Checkout) -> AbstractContextManager[Workspace]:
         # A copy, since builds rename folders, which an overlay refuses.
-        return self.sandbox.workspace(self.checkout(), as_copy=True, for_tests=True)
+        return self.sandbox.workspace(checkout, as_copy=True, for_tests=True)
 
     def _run(self, workspace: Workspace, folder: Path) -> str | None:
         layer = folder / "toolchain"

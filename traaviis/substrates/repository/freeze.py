@@ -6,6 +6,7 @@ import re
 import stat
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -17,11 +18,15 @@ from traaviis.objects.documents import load
 from traaviis.objects.refusal import UsageFault
 from traaviis.objects.store import Transaction
 from traaviis.objects.trees import LINK, Snapshot, TreeBuilder
+from traaviis.sandbox import clones
 from traaviis.sandbox.git import git, git_folders, reading_blobs
 from traaviis.substrates.repository.changes import is_cache
 
 type Excluded = Callable[[str], bool]
 type Listing = Iterator[tuple[str, os.stat_result]]
+
+# Paths of a commit, each with its mode and git's name for it there.
+type Listed = Iterator[tuple[str, str, str]]
 
 # Listing files runs nothing that a repository configures, so another user's may be read.
 _ANY_OWNER = ("-c", "safe.directory=*")
@@ -124,36 +129,47 @@ def add_revision(tree: TreeBuilder, repository: Path, revision: str, excluded: E
 class History:
     """Moves one tree from commit to commit, reading only the files that differ."""
 
-    def __init__(self, tree: TreeBuilder, repository: Path, excluded: Excluded) -> None:
+    def __init__(
+        self, tree: TreeBuilder, repository: Path, excluded: Excluded, *, submodules: bool = False
+    ) -> None:
         self.tree = tree
         self._repository = repository
         self._excluded = excluded
         self._commit: str | None = None
+        self._has_submodules = submodules
+        # The files of each submodule.
+        self._below: dict[str, list[str]] = defaultdict(list)
 
     def move_to(self, revision: str) -> str:
         """Return the commit's full name. After a refusal the tree is of no commit: start anew."""
         asked = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         commit = git(self._repository, *asked).decode().strip()
-        with reading_blobs(self._repository) as blob:
-            for path, mode, name in self._differences(commit):
-                self.tree.remove(path)
-                if mode in (_ABSENT, _SUBMODULE) or _left_out(path, self._excluded):
-                    continue
-                paths.require_safe(path, self._repository)
-                if mode == LINK:
-                    self.tree.add_link(path, os.fsdecode(b"".join(blob(name))))
-                else:
-                    self.tree.add_file(path, blob(name), int(mode, 8))
+        self._apply(self._repository, commit, self._differences(commit))
         self._commit = commit
         return commit
 
-    def _differences(self, commit: str) -> Iterator[tuple[str, str, str]]:
-        """Yield each path that differs in a commit, with its mode and git's name for it there."""
+    def _apply(self, repository: Path, commit: str, listed: Listed, folder: str = "") -> None:
+        with reading_blobs(repository) as blob:
+            for inside, mode, name in listed:
+                path = folder + inside
+                for gone in (path, *self._below.pop(path, ())):
+                    self.tree.remove(gone)
+                if mode == _ABSENT or _left_out(path, self._excluded):
+                    continue
+                paths.require_safe(path, self._repository)
+                for above in paths.parents(path) if folder else ():
+                    self._below[above].append(path)
+                if mode == LINK:
+                    self.tree.add_link(path, os.fsdecode(b"".join(blob(name))))
+                elif mode != _SUBMODULE:
+                    self.tree.add_file(path, blob(name), int(mode, 8))
+                elif self._has_submodules:
+                    inner = clones.submodule(repository, commit, inside, name)
+                    self._apply(inner, name, _listed(inner, name), f"{path}/")
+
+    def _differences(self, commit: str) -> Listed:
         if self._commit is None:
-            for line in _lines(git(self._repository, "ls-tree", "-r", "-z", commit)):
-                description, _, path = line.partition("\t")
-                mode, _, name = description.split()
-                yield path, mode, name
+            yield from _listed(self._repository, commit)
             return
         # Like `ls-tree`, it must keep to the folder that it is run in.
         options = ("-r", "-z", "--relative", "--no-renames", "--ignore-submodules=none")
@@ -161,6 +177,13 @@ class History:
         for description, path in zip(lines[::2], lines[1::2], strict=True):
             _, mode, _, name, _ = description.split()
             yield path, mode, name
+
+
+def _listed(repository: Path, commit: str) -> Listed:
+    for line in _lines(git(repository, "ls-tree", "-r", "-z", commit)):
+        description, _, path = line.partition("\t")
+        mode, _, name = description.split()
+        yield path, mode, name
 
 
 def _is_tracked_by_git(root: Path) -> bool:

@@ -1,20 +1,23 @@
 """From a task in `env.toml` to its documents."""
 
 import bisect
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from traaviis.formats.env_toml import CommandSource, Revision, Source, TaskSource
+from traaviis.formats.requirements import Reader, name_of, read_requirements
 from traaviis.formats.tasks import stated, task_basics, whole_if_possible
 from traaviis.objects import paths
 from traaviis.objects.canonical import Document
-from traaviis.objects.documents import REPOSITORY
+from traaviis.objects.documents import REPOSITORY, load
 from traaviis.objects.refusal import TaskFault
 from traaviis.objects.store import Transaction
-from traaviis.objects.trees import TreeBuilder
+from traaviis.objects.trees import Snapshot, TreeBuilder
+from traaviis.sandbox import clones
 from traaviis.substrates.repository import freeze
 from traaviis.substrates.repository.changes import is_cache
 from traaviis.substrates.repository.identity import identity_policy
@@ -38,12 +41,12 @@ class TaskPacker:
         where = self._source.where(task)
         plan = test_plan(task)
         tools = read_plan(plan, where).tools if plan else []
-        snapshot_id = self._subject(task)
-        requirements = [
-            *task.requirements,
-            *installer_needs(self._transaction, snapshot_id, task.setup),
-        ]
-        python, lock = self._lock.pin(task, requirements, tools)
+        snapshot_id = self.subject(task)
+        needs = read_requirements(task.requirements, self._reader(snapshot_id), where)
+        locked = {package.name for package in needs.locked}
+        for_pip = installer_needs(self._transaction, snapshot_id, task.setup)
+        needs.requirements += (each for each in for_pip if name_of(each) not in locked)
+        python, lock = self._lock.pin(task, needs, tools)
         writable = None if task.writable is None else sorted(set(task.writable))
         document = {
             **task_basics(task, REPOSITORY, self._transaction, writable),
@@ -71,32 +74,51 @@ class TaskPacker:
             self._snapshots[folder] = _filled(frozen, f"{self._source.where(task)}: `{key}`")
         return self._snapshots[folder]
 
-    def _subject(self, task: TaskSource) -> str:
+    def subject(self, task: TaskSource) -> str:
         subject = task.subject
-        revision = subject.rev if isinstance(subject, Revision) else None
-        root = self._source.place(subject.git if isinstance(subject, Revision) else subject)
-        key = (root, revision, *task.exclude)
+        key = (
+            *(structs.astuple(subject) if isinstance(subject, Revision) else [subject]),
+            *task.exclude,
+        )
         if key not in self._snapshots:
-            excluded = self._excluded(root, task.exclude)
-            frozen = (
-                freeze.freeze_folder(self._transaction, root, excluded, task.exclude)
-                if revision is None
-                else self._commit(root, revision, excluded, task.exclude)
-            )
+            if isinstance(subject, Revision):
+                frozen = self._commit(subject, task.exclude)
+            else:
+                root = self._source.place(subject)
+                frozen = freeze.freeze_folder(
+                    self._transaction, root, self._excluded(root, task.exclude), task.exclude
+                )
             self._snapshots[key] = _filled(frozen, f"{self._source.where(task)}: `subject`")
         return self._snapshots[key]
 
-    def _commit(
-        self, root: Path, revision: str, excluded: freeze.Excluded, globs: Sequence[str]
-    ) -> str | None:
+    def _commit(self, subject: Revision, globs: Sequence[str]) -> str | None:
+        if clones.is_url(subject.git):
+            root, revision = clones.fetch(subject.git, subject.rev)
+        else:
+            root, revision = self._source.place(subject.git), subject.rev
         # It is put back only once it has moved, since a refusal leaves it halfway.
-        history = self._histories.pop((root, *globs), None)
-        history = history or freeze.History(TreeBuilder(self._transaction), root, excluded)
+        key, excluded = (root, subject.submodules, *globs), self._excluded(root, globs)
+        history = self._histories.pop(key, None) or freeze.History(
+            TreeBuilder(self._transaction), root, excluded, submodules=subject.submodules
+        )
         commit = history.move_to(revision)
-        self._histories[root, *globs] = history
+        self._histories[key] = history
         if not len(history.tree):
             return None
         return self._transaction.put_document("snap", history.tree.document(globs, commit))
+
+    def _reader(self, snapshot_id: str) -> Reader:
+        """Return a way to read the subject's files, and else those beside `env.toml`."""
+        subject = functools.cache(lambda: load(self._transaction, snapshot_id, Snapshot))
+
+        def read(path: str) -> bytes | None:
+            if path in subject().files:
+                return subject().content(self._transaction, path)
+            place = self._source.place(path)
+            is_near = place.is_relative_to(self._source.place("."))
+            return place.read_bytes() if is_near and place.is_file() else None
+
+        return read
 
     def _excluded(self, root: Path, globs: Sequence[str]) -> freeze.Excluded:
         listed = paths.matcher(globs)
@@ -135,7 +157,7 @@ def test_plan(task: TaskSource) -> Document | None:
         return None
     return {
         "test_plan_version": "traaviis.test-plan.v2",
-        "toolchain_profile": toolchain_profile(locked=bool(task.requirements)),
+        "toolchain_profile": toolchain_profile(locked=bool(task.requirements or task.packages)),
         "commands": [_command(command) for command in task.test],
         **({"run_policy": {"environment": task.environment}} if task.environment else {}),
     }
@@ -155,6 +177,7 @@ def _command(command: CommandSource) -> Document:
             "patched": command.patched and {"allowed_exit_codes": sorted(set(command.patched))},
             "fail_to_pass": listed(command.fail_to_pass),
             "pass_to_pass": listed(command.pass_to_pass),
+            "left_out": listed(command.left_out) or None,
             "report": command.report,
         }
     )

@@ -31,6 +31,7 @@ class Command(CommandLine):
     patched: Expectation | None = None
     fail_to_pass: list[str] | None = None
     pass_to_pass: list[str] | None = None
+    left_out: list[str] | None = None
 
     @cached_property
     def id(self) -> str:

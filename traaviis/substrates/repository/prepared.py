@@ -32,6 +32,7 @@ from traaviis.substrates.repository.plan import Plan, read_plan
 from traaviis.substrates.repository.protection import Protection, TaskRules
 from traaviis.substrates.repository.runners.probing import ProbeReport
 from traaviis.toolchains import releases
+from traaviis.toolchains.layers import Layers
 from traaviis.toolchains.toolchain import Toolchain, assemble
 
 EMPTY_BLOB = ids.object_id(b"")
@@ -54,6 +55,7 @@ class PreparedTasks:
         self.find_solution: Callable[[str], Solution] = lambda task_id: None
         self.baselines: Once[Any] = Once(keep=256)
         self.cores = Cores()
+        self.layers = Layers(sandbox, store)
         keep = 2 * jobs + 2
         self._prepared_tasks: Once[PreparedTask] = Once(keep)
         self._trees: Once[Snapshot] = Once(keep)
@@ -76,10 +78,11 @@ class PreparedTasks:
             Checkout.is_present,
         )
 
-    def toolchain(self, lock: str | None, tools: list[str], python: str | None) -> Toolchain:
+    def toolchain(self, task: Task, tools: list[str]) -> Toolchain:
+        lock, python = task.spec.lock, task.spec.python
         return self._toolchains.get(
             (lock, python, *tools),
-            lambda: assemble(self.sandbox, self.store, lock, tools, python),
+            lambda: assemble(self.layers, lock, tools, python, task.id),
             Toolchain.is_present,
         )
 
@@ -199,7 +202,8 @@ class PreparedTask:
         """Return a change with all that setup builds from it, so no test sees a stale build."""
         if (built := self.built) is None:
             return change
-        fresh = self._builder.rebuild(built.tree, change, transaction)
+        checkout = partial(self.shared.checkout, built, built.snapshot_id, built.tree)
+        fresh = self._builder.rebuild(built.tree, checkout, change, transaction)
         # The candidate's build could write anything, so it counts as part of its change.
         kept = self.protection(self.plan).divide(transaction, fresh)[0] if self.plan else fresh
         return {**change, **kept}
@@ -222,8 +226,7 @@ class PreparedTask:
 
     @property
     def _locked_toolchain(self) -> Toolchain:
-        spec = self.task.spec
-        return self.shared.toolchain(spec.lock, self.plan.tools if self.plan else [], spec.python)
+        return self.shared.toolchain(self.task, self.plan.tools if self.plan else [])
 
     @cached_property
     def _installed_modules(self) -> set[str]:

@@ -1,6 +1,7 @@
 """A task's `setup` commands: run once in the sandbox, and cached as a layer on the subject."""
 
 import dataclasses
+import os
 import re
 import shlex
 import shutil
@@ -23,14 +24,19 @@ from traaviis.sandbox.launch import Launch, Mount
 from traaviis.sandbox.sandbox import Sandbox
 from traaviis.sandbox.workspace import Workspace
 from traaviis.substrates.repository.changes import is_cache
-from traaviis.toolchains.provider import TOOLCHAIN
+from traaviis.toolchains.provider import FOR_COMPILERS, TOOLCHAIN
 from traaviis.toolchains.toolchain import Toolchain
 
 TIMEOUT = 3600
 
-_LOCKED = "/run/trvs/locked"
+# A thin virtual environment in front of the toolchain, which takes what `setup` installs.
+_INSTALLED = "/run/trvs/setup"
 # All that a build needs is locked and installed already. pip reads 0 as "do not isolate".
 _PIP_SETTINGS = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_COMPILE": "0"}
+# How conda and uv begin a script.
+_STARTS_PYTHON = re.compile(rb"\A#!(.*python.*\n|/bin/sh\n'''exec' .*python.*\n' '''\n)")
+# Build tools see for themselves that one of these has changed. They may miss a header.
+_COMPILED_ALONE = (".c", ".cc", ".cpp", ".cxx", ".f", ".f90", ".pyx")
 _NEVER_BUILT = (".py", ".pyi", ".md", ".rst")
 
 
@@ -85,10 +91,19 @@ def setup_failed(cause: str) -> Refusal:
 
 def with_layer(toolchain: Toolchain, folder: Path, *, writable: bool = False) -> Toolchain:
     """Return the toolchain with a thin virtual environment in front, which takes new installs."""
-    if toolchain.packages is None:
+    if not folder.exists():
         return toolchain
-    moved = [m._replace(target=_LOCKED) if m.target == TOOLCHAIN else m for m in toolchain.mounts]
-    return dataclasses.replace(toolchain, mounts=[*moved, Mount(str(folder), TOOLCHAIN, writable)])
+    own = {
+        tool: [f"{_INSTALLED}/bin/{tool}"]
+        for tool in toolchain.commands
+        if os.path.lexists(folder / "bin" / tool)
+    }
+    return dataclasses.replace(
+        toolchain,
+        commands=toolchain.commands | own,
+        mounts=[*toolchain.mounts, Mount(str(folder), _INSTALLED, writable)],
+        folders=[f"{_INSTALLED}/bin", *toolchain.folders],
+    )
 
 
 def run_steps(
@@ -97,9 +112,10 @@ def run_steps(
     """Run the commands, with what they install going to `layer`. Say how one failed, if one did."""
     if toolchain.packages:
         _thin_copy(toolchain.packages.path, layer)
-    environment = {**_PIP_SETTINGS, **spec.agent_run_policy.environment, "PATH": toolchain.path}
-    launch = Launch([], TIMEOUT, environment, workspace, keep_tail=True)
-    launch = dataclasses.replace(launch, mounts=with_layer(toolchain, layer, writable=True).mounts)
+    toolchain = with_layer(toolchain, layer, writable=True)
+    environment = {**_PIP_SETTINGS, **FOR_COMPILERS, **spec.agent_run_policy.environment}
+    environment["PATH"] = toolchain.path
+    launch = Launch([], TIMEOUT, environment, workspace, mounts=toolchain.mounts, keep_tail=True)
     for step in spec.setup:
         outcome = sandbox.run(dataclasses.replace(launch, argv=["sh", "-c", _spelled([step])]))
         if outcome.exit_code != 0 and outcome.disturbed:
@@ -138,8 +154,10 @@ def keep(folder: Path, workspace: Workspace, tree: Snapshot) -> None:
     _refuse_installed_copies(folder / "toolchain", tree)
 
 
-def is_outdated_by(change: Changes, steps: Sequence[Step], old: Snapshot, built: Snapshot) -> bool:
-    """Say whether what setup built could differ had it run on the changed tree."""
+def inputs_among(
+    change: Changes, steps: Sequence[Step], old: Snapshot, built: Snapshot
+) -> list[str]:
+    """Return the changed paths for which what setup built could differ."""
     made = {blob for path, blob in built.files.items() if old.files.get(path) != blob}
     words = set(re.findall(r"[\w.-]+", _spelled(steps))) | {"setup.py", "hatch_build.py"}
 
@@ -150,7 +168,12 @@ def is_outdated_by(change: Changes, steps: Sequence[Step], old: Snapshot, built:
         edited = old.entry(path) != built.entry(path)
         return named or copied or edited or not name.endswith(_NEVER_BUILT)
 
-    return any(map(feeds_the_build, change))
+    return list(filter(feeds_the_build, change))
+
+
+def can_be_updated(inputs: list[str], change: Changes, old: Snapshot) -> bool:
+    """Say whether a build may go on from its products, compiling only the edited files."""
+    return all(path.endswith(_COMPILED_ALONE) and path in old and change[path] for path in inputs)
 
 
 def stored(transaction: Transaction, workspace: Workspace, path: str, mode: int) -> FileEntry:
@@ -164,19 +187,37 @@ def _spelled(steps: Sequence[Step]) -> str:
     return "\n".join(step if isinstance(step, str) else shlex.join(step) for step in steps)
 
 
-def _thin_copy(environment: Path, layer: Path) -> None:
-    [packages] = environment.glob("lib/*/site-packages")
-    inside = packages.relative_to(environment)
-    shutil.copytree(
-        environment,
-        layer,
-        symlinks=True,
-        ignore=lambda folder, names: names if Path(folder) == packages else [],
-    )
-    # The name sorts last, so that what setup installs comes first.
-    (layer / inside / "zz-locked.pth").write_text(
-        f"import site; site.addsitedir('{_LOCKED}/{inside}')\n"
-    )
+def _thin_copy(prefix: Path, layer: Path) -> None:
+    """Make a virtual environment that sees a toolchain's packages, and has its own scripts."""
+    for packages in (
+        each for each in prefix.glob("lib/*/site-packages") if not each.parent.is_symlink()
+    ):
+        inside = packages.relative_to(prefix)
+        (layer / inside).mkdir(parents=True)
+        (layer / "bin").mkdir(exist_ok=True)
+        # The name sorts last, so that what setup installs comes first.
+        (layer / inside / "zz-locked.pth").write_text(
+            f"import site; site.addsitedir('{TOOLCHAIN}/{inside}')\n"
+        )
+        python = prefix / "bin" / packages.parent.name
+        real = Path(TOOLCHAIN, "bin", python.readlink() if python.is_symlink() else python.name)
+        (layer / "pyvenv.cfg").write_text(
+            f"home = {real.parent}\ninclude-system-site-packages = false\n"
+        )
+        for name in ("python", "python3", python.name):
+            (layer / "bin" / name).symlink_to(real)
+        # Packages from conda look for libraries and data under `sys.prefix`.
+        for place in (*prefix.glob("lib/*.so"), *prefix.glob("share/*")):
+            (link := layer / place.relative_to(prefix)).parent.mkdir(exist_ok=True)
+            link.symlink_to(TOOLCHAIN / place.relative_to(prefix))
+        for script in (prefix / "bin").iterdir():
+            if not script.is_symlink() and script.is_file() and script.stat().st_size < 1 << 16:
+                text, count = _STARTS_PYTHON.subn(
+                    f"#!{_INSTALLED}/bin/python\n".encode(), script.read_bytes()
+                )
+                if count:
+                    trees.write_file(f"{layer}/bin/{script.name}", [text], "0755")
+        return
 
 
 def _refuse_installed_copies(layer: Path, tree: Snapshot) -> None:

@@ -45,6 +45,7 @@ class RepositorySubstrate:
 
     def verifiers(self, engine: Engine | None, *, trust_cache: bool) -> dict[str, Verifier]:
         self.prepared_tasks.trust_cache = trust_cache
+        self.prepared_tasks.layers.takes_carried = not trust_cache
         return {
             "citations": verifiers.CitationsVerifier(),
             "finding_completeness": verifiers.FindingVerifier(),
@@ -101,6 +102,7 @@ class RepositorySubstrate:
             "toolchain": {
                 "profile": toolchain_profile(locked=bool(task.spec.lock)),
                 "resolved": prepared.toolchain.resolved,
+                **({"layers": prepared.toolchain.layers} if prepared.toolchain.layers else {}),
             },
             "verifier_runner": prepared.sandbox.facts(),
         }

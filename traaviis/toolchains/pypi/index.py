@@ -1,95 +1,116 @@
-"""The package index, as the host's settings name it. Downloading runs none of a package's code."""
+"""The user's package indexes, read as one. Downloading runs none of a package's code."""
 
-from collections.abc import Sequence
-from hashlib import sha256
+import contextlib
+import datetime
+import os
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from traaviis.objects.refusal import Refusal, ToolUnavailable
+import httpx2
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+from unearth import Link
+from unearth.auth import MultiDomainBasicAuth
+from unearth.collector import IndexPage, parse_html_page, parse_json_response
+from unearth.fetchers import PyPIClient
 
-if TYPE_CHECKING:
-    from unearth import Link, Package
-    from unearth.evaluator import Evaluator
+from traaviis.objects import files, ids
+from traaviis.objects.once import Once
+from traaviis.toolchains.provider import toolchain_unavailable
+from traaviis.toolchains.pypi.index_settings import places
 
-
-def toolchain_unavailable(cause: str) -> Refusal:
-    return ToolUnavailable(
-        "TOOLCHAIN_UNAVAILABLE",
-        cause,
-        "check the requirements and the network; your settings for uv or pip name the indexes",
-    )
+_JSON = "application/vnd.pypi.simple.v1+json"
 
 
 class Index:
+    """Threads may share it."""
+
     def __init__(self) -> None:
-        from traaviis.toolchains.pypi.index_settings import places
+        self.urls, self._folders, self.pooled = places()
+        self._session = PyPIClient(timeout=120, follow_redirects=True)
+        self._session.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.urls)
+        self._pages: Once[list[Link]] = Once()
 
-        self.urls, self.folders, self.pooled = places()
+    def files(
+        self, name: str, as_of: datetime.date | None = None, *, pool: bool = False
+    ) -> list[Link]:
+        """Return a project's files on the first index that has any, or with `pool` on them all."""
+        name, found = canonicalize_name(name), []
+        for url in self.urls:
+            found += self._links(f"{url.rstrip('/')}/{name}/")
+            if found and not pool:
+                break
+        found += (link for place in self._folders for link in self._links(place))
+        return [
+            link
+            for link in found
+            if (release := release_of(link)) and release[0] == name
+            if not (as_of and link.upload_time and link.upload_time.date() > as_of)
+        ]
 
-    def uv_options(self) -> list[str]:
-        options = [f"--find-links={place}" for place in self.folders]
-        options += [f"--index={url}" for url in self.urls[:-1]]
-        return [*options, f"--default-index={self.urls[-1]}" if self.urls else "--no-index"]
+    def save(self, link: Link, file: Path) -> None:
+        def write(response: httpx2.Response) -> None:
+            response.raise_for_status()
+            with files.new_file(file) as opened:
+                opened.writelines(response.iter_bytes())
 
-    def download(
-        self, requirement: str, python: tuple[int, ...], hashes: Sequence[str] | None, folder: Path
-    ) -> None:
-        """Save the best file that meets a requirement, and has one of the hashes if given."""
-        from packaging.requirements import Requirement
-        from packaging.utils import canonicalize_name
-        from unearth import PackageFinder, TargetPython
-        from unearth.auth import MultiDomainBasicAuth
-        from unearth.fetchers import PyPIClient
+        self._get(link, write)
 
-        name = canonicalize_name(Requirement(requirement).name)
-        allowed = {"sha256": [digest.removeprefix("sha256:") for digest in hashes or ()]}
-        wanted = set(allowed["sha256"])
+    def download(self, name: str, sha256: str, folder: Path) -> None:
+        """Save the file of a project that has this hash."""
+        for link in self.files(name, pool=True):
+            if stated_sha256(link) == sha256:
+                self.save(link, folder / link.filename)
+                if ids.file_id(folder / link.filename).endswith(sha256):
+                    return
+        raise toolchain_unavailable(f"no index has a file of {name} with the hash {sha256}")
 
-        class Finder(PackageFinder):
-            def build_evaluator(self, package_name: str, allow_yanked: bool = False) -> Evaluator:
-                # Some projects list 20,000 files, and weighing each takes seconds in all.
-                evaluator = super().build_evaluator(package_name, allow_yanked)
-                weigh = evaluator.evaluate_link
+    def _links(self, place: str) -> list[Link]:
+        def parse(response: httpx2.Response) -> list[Link]:
+            # Any other failure must not pass a private name on to the next index.
+            if response.status_code == 404:
+                return []
+            kind = response.raise_for_status().headers.get("Content-Type", "")
+            page = IndexPage(Link(str(response.url)), response.read(), response.encoding, kind)
+            return list((parse_json_response if kind.startswith(_JSON) else parse_html_page)(page))
 
-                def if_wanted(link: Link) -> Package | None:
-                    stated = (link.hash_option or {}).get("sha256")
-                    return None if wanted and stated and wanted.isdisjoint(stated) else weigh(link)
+        def read() -> list[Link]:
+            if "://" in place:
+                return self._get(Link(place), parse)
+            if (page := Path(place, "index.html")).is_file():
+                return self._get(Link(page.as_uri()), parse)
+            return [Link(file.as_uri()) for file in sorted(Path(place).glob("*"))]
 
-                evaluator.evaluate_link = if_wanted  # type: ignore[method-assign]
-                return evaluator
+        return self._pages.get(place, read)
 
-        with PyPIClient(timeout=120, follow_redirects=True) as session:
-            session.auth = MultiDomainBasicAuth(prompting=False, index_urls=self.urls)
-            finder = Finder(session, target_python=TargetPython(python))  # type: ignore[arg-type]
+    def _get[Result](self, link: Link, use: Callable[[httpx2.Response], Result]) -> Result:
+        retries = os.environ.get("UV_HTTP_RETRIES") or os.environ.get("PIP_RETRIES", "")
+        accepted = {"Accept": f"{_JSON}, text/html;q=0.1, */*;q=0.01"}
+        for number in range(1 + (int(retries) if retries.isdecimal() else 3)):
+            time.sleep(0.2 * (2**number - 1))
             try:
-                best: Package | None = None
-                # As with uv, an index is asked only if those before it have nothing.
-                for url in self.urls or [""]:
-                    # The finder raises for a name that a folder lacks.
-                    has = "://" in url or (bool(url) and Path(url, name).is_dir())
-                    finder.sources = [{"url": url, "type": "index"}] if has else []
-                    for place in self.folders:
-                        finder.add_find_links(place)
-                    matches = finder.find_matches(
-                        requirement, allow_yanked=bool(hashes), hashes=allowed if hashes else None
-                    )
-                    if best := next(iter(matches), None):
-                        break
-                if best is None:
-                    raise toolchain_unavailable(f"no index has a file of {requirement} to be used")
-                digest = sha256()
-                with (
-                    session.get_stream(best.link.normalized) as response,
-                    (folder / Path(best.link.filename).name).open("wb") as file,
-                ):
-                    response.raise_for_status()
-                    for piece in response.iter_bytes():
-                        digest.update(piece)
-                        file.write(piece)
-            except Refusal:
-                raise
-            except Exception as cause:
-                # The finder passes on whatever its HTTP client raises.
-                raise toolchain_unavailable(f"cannot download {requirement}: {cause}") from cause
-        if hashes and digest.hexdigest() not in allowed["sha256"]:
-            raise toolchain_unavailable(f"{best.link.filename} does not have its locked hash")
+                with self._session.get_stream(link.url_without_fragment, headers=accepted) as got:
+                    return use(got)
+            except httpx2.HTTPStatusError as failure:
+                said = f"it answers {(status := failure.response.status_code)}"
+                if status < 500 and status not in (408, 429):
+                    break
+            except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as failure:
+                said = f"{type(failure).__name__}: {failure}"
+        raise toolchain_unavailable(f"cannot get {link.redacted}: {said}")
+
+
+def release_of(link: Link) -> tuple[str, Version] | None:
+    """Return the project and the version of a wheel or a source distribution."""
+    name = link.filename
+    with contextlib.suppress(ValueError):
+        if "/" not in name:
+            return (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[
+                :2
+            ]
+    return None
+
+
+def stated_sha256(link: Link) -> str | None:
+    return next(iter((link.hash_option or {}).get("sha256", ())), None)

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -20,9 +20,17 @@ _PYPI = "https://pypi.org/simple"
 
 class _Named(Struct):
     url: str
+    name: str = ""
     default: bool = False
     # Only for the packages that a project assigns to it.
     explicit: bool = False
+
+    @property
+    def signed_in(self) -> str:
+        """Return its address with the user and the password that uv's variables give it."""
+        prefix = f"UV_INDEX_{re.sub(r'\W', '_', self.name).upper()}_"
+        given = [quote(os.environ.get(prefix + key, ""), "") for key in ("USERNAME", "PASSWORD")]
+        return self.url.replace("://", f"://{':'.join(given)}@", 1) if any(given) else self.url
 
 
 class _Settings(Struct, rename="kebab"):
@@ -36,10 +44,10 @@ class _Settings(Struct, rename="kebab"):
     pip: _Settings | None = None
 
     def main(self) -> str | None:
-        return next((each.url for each in self.index if each.default), self.index_url)
+        return next((each.signed_in for each in self.index if each.default), self.index_url)
 
     def others(self) -> list[str]:
-        return [each.url for each in self.index if not (each.default or each.explicit)]
+        return [each.signed_in for each in self.index if not (each.default or each.explicit)]
 
 
 class Places(NamedTuple):
@@ -88,16 +96,20 @@ def _usable(places: list[str]) -> list[str]:
 
 def _variables() -> _Settings:
     def words(*names: str) -> list[str]:
-        given = next(filter(None, map(os.environ.get, names)), "")
-        # uv lets an index have a name: `company=https://...`.
-        return [re.sub(r"\A[\w.-]+=", "", word) for word in given.split()]
+        return next(filter(None, map(os.environ.get, names)), "").split()
+
+    def named(word: str, *, default: bool = False) -> _Named:
+        """uv lets an index have a name: `company=https://...`."""
+        name, url = re.findall(r"(?:([\w.-]+)=)?(.+)", word)[0]
+        return _Named(url, name, default)
 
     offline = words("UV_OFFLINE") + words("PIP_NO_INDEX")
     return _Settings(
-        next(
-            iter(words("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL", "PIP_PYPI_URL")), None
-        ),
-        [_Named(url) for url in words("UV_INDEX")],
+        next(iter(words("UV_INDEX_URL", "PIP_INDEX_URL", "PIP_PYPI_URL")), None),
+        [
+            *(named(w, default=True) for w in words("UV_DEFAULT_INDEX")),
+            *map(named, words("UV_INDEX")),
+        ],
         words("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
         os.environ.get("UV_FIND_LINKS", "").split(",") + words("PIP_FIND_LINKS"),
         any(map(_is_true, offline)) if offline else None,

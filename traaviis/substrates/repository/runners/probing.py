@@ -14,7 +14,7 @@ import msgspec
 
 from traaviis.sandbox.launch import Launch, Mount, Outcome
 from traaviis.sandbox.sandbox import Sandbox
-from traaviis.toolchains.provider import SITE_HOOK
+from traaviis.toolchains.prefixes import SITE_HOOK
 
 PROBES = Mount(str(Path(__file__).with_name("probes")), "/run/trvs/probes")
 
@@ -24,7 +24,7 @@ _MAX_REPORTS = 1024
 _CHANNEL, _USER_BASE = "/run/trvs/channel", "/run/trvs/user"
 _BOOT = f"{PROBES.target}/boot"
 _KEY_BYTES, _PROGRESS_BYTES, _SIGNATURE_BYTES = 32, 4096, 64
-_PYTHONS = range(7, 20)
+_PYTHONS = range(6, 20)
 
 type TestOutcome = Literal["passed", "xfailed", "skipped", "failed"]
 

@@ -1,7 +1,5 @@
 """Passes on the bytecode that stands for its source and nothing else. It runs no subject code."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import importlib.util
@@ -13,15 +11,22 @@ import sys
 import warnings
 
 
-def vetted(cached: str, path: str, source: bytes) -> bytes | None:
+def vetted(cached: str, path: str, source: bytes) -> "bytes | None":
     with open(cached, "rb") as file:
         data = file.read()
     # Cached, a file would not warn again, and a test may be looking for that warning.
     code = compile(source, path, "exec", dont_inherit=True)
-    magic, body = importlib.util.MAGIC_NUMBER, data[16:]
-    by_hash = magic + struct.pack("<I", 3) + importlib.util.source_hash(source)
-    by_time = magic + struct.pack("<III", 0, int(os.stat(path).st_mtime), len(source))
-    if data[:16] not in (by_hash, by_time):
+    magic, time_and_size = (
+        importlib.util.MAGIC_NUMBER,
+        struct.pack("<II", int(os.stat(path).st_mtime), len(source)),
+    )
+    if hasattr(importlib.util, "source_hash"):
+        by_time = magic + bytes(4) + time_and_size
+        by_hash = magic + struct.pack("<I", 3) + importlib.util.source_hash(source)
+    else:
+        by_hash = by_time = magic + time_and_size  # Python 3.6 goes by the time alone.
+    head, body = data[: len(by_time)], data[len(by_time) :]
+    if head not in (by_hash, by_time):
         return None
     if "-pytest-" in os.path.basename(cached):
         return data

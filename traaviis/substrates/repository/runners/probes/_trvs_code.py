@@ -1,7 +1,5 @@
 """Looking at functions and classes: what they run, and in which file they were written."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
@@ -18,14 +16,14 @@ def real(file: str) -> str:
     return "" if file.startswith("<") else _realpath(file)
 
 
-def origin(value: Any) -> str | None:
+def origin(value: Any) -> "str | None":
     """Return the file that a function was written in, if it has one."""
     function = getattr(value, "fget", getattr(value, "__func__", value))
     name = getattr(getattr(function, "__code__", None), "co_filename", None)
     return _existing(name) if isinstance(name, str) else None
 
 
-def definition(function: Any) -> str | None:
+def definition(function: Any) -> "str | None":
     """Return the file that holds a test's own `def`, below any decorators."""
     for _ in range(20):
         function = getattr(function, "__wrapped__", function)
@@ -33,12 +31,12 @@ def definition(function: Any) -> str | None:
     return origin(function) if str(name).startswith("test") else None
 
 
-def home(module: str) -> str | None:
+def home(module: str) -> "str | None":
     file = getattr(sys.modules.get(module), "__file__", None)
     return real(file) if file else None
 
 
-def behaviour(module: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
+def behaviour(module: str) -> "Iterator[tuple[str, tuple[Any, Any]]]":
     """Yield each function, class and method of a module, with the code that it runs."""
     owners: list[tuple[str, Any]] = [(module, sys.modules.get(module))]
     for prefix, owner in owners:
@@ -49,7 +47,7 @@ def behaviour(module: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
                 owners.append((f"{prefix}.{name}", value))
 
 
-def foreign(modules: tuple[str, ...], functions: bool = False) -> dict[str, Any]:
+def foreign(modules: "tuple[str, ...]", functions: bool = False) -> "dict[str, Any]":
     """Return the methods, and the functions if asked, that were written in another file.
 
     A runner that is part of the subject cannot be seen before the subject has run.
@@ -63,7 +61,7 @@ def foreign(modules: tuple[str, ...], functions: bool = False) -> dict[str, Any]
     return found
 
 
-def parts_of_case(case: Any) -> Iterator[Any]:
+def parts_of_case(case: Any) -> "Iterator[Any]":
     """Yield what decides a unittest case and was put there: by its classes, or on the instance."""
     deciding = ("assert", "fail", "run", "__call__", case._testMethodName)
     for owner in (case, *type(case).__mro__):
@@ -76,5 +74,5 @@ def parts_of_case(case: Any) -> Iterator[Any]:
 
 
 @functools.lru_cache(None)
-def _existing(name: str) -> str | None:
+def _existing(name: str) -> "str | None":
     return real(name) if _is_file(name) else None

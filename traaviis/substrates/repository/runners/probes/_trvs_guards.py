@@ -1,7 +1,5 @@
 """Guards that serve every runner: on bytecode, comparisons, expected data and doctests."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.machinery
 import os

@@ -1,7 +1,5 @@
 """What the test probes share: the harness's orders, and the signed report that goes back."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import hashlib
@@ -32,28 +30,28 @@ class Report:
 
     def __init__(self) -> None:
         with open(os.path.join(_CHANNEL, "orders.json"), encoding="utf-8") as file:
-            self.orders: dict[str, Any] = json.load(file)
+            self.orders: "dict[str, Any]" = json.load(file)
         self.changed = set(self.orders["changed"])
         self.unasked = set(self.orders["unasked"])
-        self.tests: dict[str, str] = {}
-        self.titles: dict[str, str] = {}
-        self.uncollected: set[str] = set()
-        self.missing_modules: set[str] = set()
-        self.tripwire: str | None = None
-        self.replaced: dict[str, str | None] = {}
-        self.foreign: dict[str, str | None] = {}
-        self.dodged: set[str] = set()
-        self.wildcards: dict[str, str] = {}
-        self.readers: dict[str, set[str]] = {}
-        self.doctests: dict[str, tuple[str | None, str]] = {}
-        self.test_files: set[str | None] = set()
-        self.roots: set[str | None] = set()
+        self.tests: "dict[str, str]" = {}
+        self.titles: "dict[str, str]" = {}
+        self.uncollected: "set[str]" = set()
+        self.missing_modules: "set[str]" = set()
+        self.tripwire: "str | None" = None
+        self.replaced: "dict[str, str | None]" = {}
+        self.foreign: "dict[str, str | None]" = {}
+        self.dodged: "set[str]" = set()
+        self.wildcards: "dict[str, str]" = {}
+        self.readers: "dict[str, set[str]]" = {}
+        self.doctests: "dict[str, tuple[str | None, str]]" = {}
+        self.test_files: "set[str | None]" = set()
+        self.roots: "set[str | None]" = set()
         self.wrote_junit = self.crossed_devices = self.ended = False
         # How many runners are at work. Tests may start their own, and those are not ours.
         self.depth = 0
         self._process = os.getpid()
         self._file = -1
-        self._watched: dict[str, dict[str, Any]] = {}
+        self._watched: "dict[str, dict[str, Any]]" = {}
 
     def open(self, optional: bool = False) -> None:
         """Hand the harness a key and a file. It cannot be taken back, so a report is now owed."""
@@ -76,14 +74,14 @@ class Report:
     def is_open(self) -> bool:
         return self._file >= 0
 
-    def watch(self, modules: Iterable[str]) -> None:
+    def watch(self, modules: "Iterable[str]") -> None:
         """Remember the runner's code as it is now, to tell later what was replaced."""
         for name in modules:
             if name in sys.modules and name not in self._watched:
                 self._watched[name] = dict(code.behaviour(name))
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> "Iterator[None]":
         self.open()
         self.depth += 1
         try:
@@ -109,7 +107,9 @@ class Report:
         if self.tripwire != "passed":
             self.tripwire = "passed" if not doomed_failed else "failed" if sound_passed else "stuck"
 
-    def note_test(self, test: str, function: Any, home: str | None, parts: Iterable[Any]) -> None:
+    def note_test(
+        self, test: str, function: Any, home: "str | None", parts: "Iterable[Any]"
+    ) -> None:
         """Record where a test was written, and which of its `parts` were written elsewhere."""
         self.test_files.update([self.inside(home), self.inside(code.definition(function))])
         for origin in map(code.origin, parts):
@@ -130,7 +130,7 @@ class Report:
         if origin is None or self.inside(origin):
             self.replaced[name] = self.inside(origin)
 
-    def inside(self, file: str | None) -> str | None:
+    def inside(self, file: "str | None") -> "str | None":
         """Return a file's path in the workspace, if it lies there."""
         real, root = code.real(file) if file else "", self.orders["root"]
         return real[len(root) + 1 :] if f"{real}/".startswith(f"{root}/") else None
@@ -156,7 +156,7 @@ class Report:
     def _note_roots(self) -> None:
         self.roots.update(self.inside(os.path.abspath(entry)) for entry in sys.path)
 
-    def _modules(self) -> dict[str, set[str | None]]:
+    def _modules(self) -> "dict[str, set[str | None]]":
         found: dict[str, set[str | None]] = {"modules": set(), "imported": set()}
         for name, module in list(sys.modules.items()):
             # Asking a lazy module for an attribute would load it.
@@ -169,7 +169,7 @@ class Report:
         return found
 
 
-_current: list[Report] = []
+_current: "list[Report]" = []
 
 
 def current() -> Report:
@@ -197,7 +197,7 @@ def is_nested() -> bool:
     return False
 
 
-def run_script(option: str, foreign: Callable[[], dict[str, Any]]) -> None:
+def run_script(option: str, foreign: "Callable[[], dict[str, Any]]") -> None:
     """Run a project's own test script as Python would, with one more option, and report."""
     report = current()
     report.open()

@@ -1,7 +1,5 @@
 """The pytest plugin that reports each test's outcome, and tries the runner on two tripwires."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys
@@ -45,7 +43,7 @@ def _doomed() -> None:
             raise AssertionError("this test must fail") from None
 
 
-def _outcome(report: Any) -> str | None:
+def _outcome(report: Any) -> "str | None":
     """Return what one phase says of its test. A setup or teardown that went well says nothing."""
     if report.outcome == "skipped":
         return "xfailed" if hasattr(report, "wasxfail") else "skipped"
@@ -58,19 +56,37 @@ def _file(node: Any) -> str:
     return code.real(str(getattr(node, "path", None) or node.fspath))  # type: ignore[no-any-return]
 
 
+def _node(kind: Any, parent: Any, **keys: Any) -> Any:
+    """`from_parent` came with pytest 5.4."""
+    return (
+        kind.from_parent(parent, **keys)
+        if hasattr(kind, "from_parent")
+        else kind(parent=parent, **keys)
+    )
+
+
+def _implementations(hook: Any) -> Any:
+    """`get_hookimpls` came with pluggy 0.8."""
+    return (
+        hook.get_hookimpls()
+        if hasattr(hook, "get_hookimpls")
+        else [*hook._wrappers, *hook._nonwrappers]
+    )
+
+
 class _Probe:
     def __init__(self) -> None:
         self.report = current()
         self.config: Any = None
         self.root = self.start = os.getcwd()
         self.last: Any = None
-        self.ran_here: set[str] = set()
+        self.ran_here: "set[str]" = set()
         self.is_tripping = False
         # The packages of the plugins that pytest was told to load. Their hooks are their business.
-        self.plugins: set[str] = set()
+        self.plugins: "set[str]" = set()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Wrapper:
+    def pytest_load_initial_conftests(self, early_config: Any) -> "Wrapper":
         self.config = early_config
         raised = (yield).excinfo
         if raised and raised[0].__name__ == "ConftestImportFailure":
@@ -95,11 +111,13 @@ class _Probe:
         )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_make_collect_report(self, collector: Any) -> Wrapper:
+    def pytest_make_collect_report(self, collector: Any) -> "Wrapper":
         is_file = isinstance(collector, pytest.File)
         path = self.report.inside(_file(collector)) if is_file else None
         # What an agent adds may be imported by the tests, and is no test itself.
-        if path in self.report.unasked and not isinstance(collector, pytest.Package):
+        if path in self.report.unasked and not isinstance(
+            collector, getattr(pytest, "Package", ())
+        ):
             collector.collect = list
         if is_file:
             self.report.begin("(all)")
@@ -142,7 +160,7 @@ class _Probe:
             self.report.note_test(self._name(item), item.obj, _file(item), parts)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: Any) -> Wrapper:
+    def pytest_runtest_makereport(self, call: Any) -> "Wrapper":
         report = (yield).get_result()
         if self.is_tripping:
             return
@@ -160,7 +178,7 @@ class _Probe:
             self._take(report)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: Any) -> Wrapper:
+    def pytest_sessionfinish(self, session: Any) -> "Wrapper":
         self.report.begin("")
         # A worker may be stopped as soon as it has said that it is done.
         if hasattr(self.config, "workerinput"):
@@ -173,7 +191,7 @@ class _Probe:
         if self.last:
             self._trip(session)
         for name in _DECIDING_HOOKS:
-            for hook in getattr(self.config.hook, name).get_hookimpls():
+            for hook in _implementations(getattr(self.config.hook, name)):
                 module = str(getattr(hook.function, "__module__", None))
                 if module.partition(".")[0] not in self.plugins:
                     self.report.note_replaced(f"{name} in {module}", hook.function)
@@ -190,14 +208,14 @@ class _Probe:
         except Exception:
             self.report.trip(True, False)  # A project's own hooks may not take a strange test.
 
-    def _run_beside(self, session: Any, body: Any) -> list[str | None]:
+    def _run_beside(self, session: Any, body: Any) -> "list[str | None]":
         """It looks like one more test of the last module, and has none of its marks or fixtures."""
         last, name = self.last, f"test_{os.urandom(4).hex()}"
         where = {"path": last.path} if hasattr(last, "path") else {"fspath": last.fspath}
-        module = pytest.Module.from_parent(session, **where)
+        module = _node(pytest.Module, session, **where)
         module._obj = types.ModuleType(name)
         setattr(module._obj, name, body)
-        test = pytest.Function.from_parent(module, name=name, callobj=body)
+        test = _node(pytest.Function, module, name=name, callobj=body)
         del test.fixturenames[:]
         return [_outcome(report) for report in runtestprotocol(test, log=False)]
 
@@ -214,12 +232,14 @@ class _Probe:
         self.report.depth -= 1
 
 
-def pytest_addoption(pluginmanager: Any) -> None:
+def pytest_addhooks(pluginmanager: Any) -> None:
     # The earliest hook there is: no conftest, and so nothing of the subject, is loaded yet.
+    if pluginmanager.has_plugin("trvs"):
+        return
     report = current()
     report.open(optional="PYTEST_XDIST_WORKER" in os.environ)
     report.depth += 1
-    report.watch([*_WATCHED, *(name for name in sys.modules if name.startswith("pluggy."))])
+    report.watch([*_WATCHED, *(name for name in sys.modules if "pluggy" in name)])
     pluginmanager.register(_Probe(), "trvs")
 
 

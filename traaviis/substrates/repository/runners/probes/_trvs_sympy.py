@@ -1,7 +1,5 @@
 """SymPy's `bin/test`, reporting each test's outcome."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os
@@ -56,13 +54,13 @@ def _listen(runner: Any, file: str, reporter: Any, record: Any) -> None:
 def _attach(runner: Any, report: Report, root: str) -> None:
     plain_test_file = runner.SymPyTests.test_file
 
-    def record(file: str, test: str | None, outcome: str) -> None:
+    def record(file: str, test: "str | None", outcome: str) -> None:
         if test is None:
             report.uncollected.add(os.path.relpath(file, root))
         else:
             report.record(f"{os.path.relpath(file, root)}::{test}", outcome)
 
-    def try_tripwires() -> tuple[bool, bool]:
+    def try_tripwires() -> "tuple[bool, bool]":
         seen: list[str] = []
         tests = runner.SymPyTests(runner.PyTestReporter())
         with tempfile.NamedTemporaryFile("w", prefix="test_", suffix=".py") as file:

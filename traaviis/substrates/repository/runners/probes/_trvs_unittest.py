@@ -1,7 +1,5 @@
 """unittest, reporting each test's outcome. As a script, it is `python -m unittest`."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys
@@ -22,7 +20,7 @@ def _raises_nothing(case: Any) -> None:
         pass
 
 
-def try_tripwires(base: Any = unittest.TestCase) -> tuple[bool, bool]:
+def try_tripwires(base: Any = unittest.TestCase) -> "tuple[bool, bool]":
     """Say whether tests that cannot pass still fail, and whether one that must pass does."""
     bodies = [
         lambda case: case.assertEqual(1, 2),

@@ -1,7 +1,5 @@
 """Loaded by every Python below a shell, `make`, `tox` or a grader, to wait for a test runner."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -13,10 +11,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _probe_pytest(config: Any) -> None:
+def _probe_pytest(config: "Any") -> None:
     plain = config._prepareconfig
 
-    def prepare(args: Any = None, *rest: Any, **named: Any) -> Any:
+    def prepare(args: "Any" = None, *rest: "Any", **named: "Any") -> "Any":
         from _trvs_probe import current, is_nested
 
         if not is_nested() and not current().depth:
@@ -27,7 +25,7 @@ def _probe_pytest(config: Any) -> None:
     config._prepareconfig = prepare
 
 
-def _probe_unittest(unittest: Any) -> None:
+def _probe_unittest(unittest: "Any") -> None:
     # The pytest probe imports unittest for its tripwires, and has no use for its runner.
     if "_trvs_unittest" not in sys.modules:
         from _trvs_probe import is_nested

@@ -3,7 +3,7 @@
 import os
 import sys
 
-if sys.version_info >= (3, 7):  # noqa: UP036
+if sys.version_info >= (3, 6):  # noqa: UP036
     import _trvs_boot  # noqa: F401
 
 _path, _self = sys.path[:], sys.modules.pop(__name__)

@@ -1,6 +1,7 @@
 """SWE-bench's files: rows, predictions, and the summary of a run."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from traaviis.objects.refusal import UsageFault, extra_missing
 MAX_FILE_BYTES = 1 << 30
 
 _InstanceId = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
+_DATA_SET = re.compile(r"\w[\w.-]*/(?!.*\.(jsonl?|parquet)\Z)\w[\w.-]*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -30,6 +32,9 @@ class Row(Struct):
     fail_to_pass: list[str] | str = field(name="FAIL_TO_PASS")
     pass_to_pass: list[str] | str = field(name="PASS_TO_PASS")
     patch: str | None = None
+    # With `repo`, it picks the official spec.
+    version: str | float | None = None
+    environment_setup_commit: Argument | None = None
 
 
 class Prediction(Struct):
@@ -52,9 +57,34 @@ def as_bytes(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
-def read_rows(file: Path) -> list[Row]:
+def files_of(rows: str | Path) -> list[Path]:
+    """Return a file, or else the files of the Hugging Face data set of that name."""
+    if os.path.lexists(rows) or not _DATA_SET.fullmatch(str(rows)):
+        return [Path(rows)]
+    try:
+        import huggingface_hub
+    except ImportError as cause:
+        raise extra_missing("parquet", f"{rows} is no file, and reading a data set") from cause
+    try:
+        wanted = ["*.parquet", "*.jsonl"]
+        root = Path(
+            huggingface_hub.snapshot_download(str(rows), repo_type="dataset", allow_patterns=wanted)
+        )
+    except Exception as cause:  # Those of its HTTP library come through as they are.
+        said = " ".join(f"{rows} is no file, nor to be had from Hugging Face: {cause}".split())
+        raise UsageFault("ROWS_MALFORMED", said, "check the name and the network") from cause
+    for split in ("test", ""):
+        for pattern in wanted:
+            if found := [
+                f for f in sorted(root.rglob(pattern)) if split in str(f.relative_to(root))
+            ]:
+                return found
+    raise UsageFault("ROWS_MALFORMED", f"{rows} holds no Parquet or JSON lines", "check the name")
+
+
+def read_rows(*files: Path) -> list[Row]:
     rows: dict[str, Row] = {}
-    for where, record in _records(file, "ROWS_MALFORMED"):
+    for where, record in (each for file in files for each in _records(file, "ROWS_MALFORMED")):
         row = convert(record, Row, where, "ROWS_MALFORMED")
         row.fail_to_pass = _listed(row.fail_to_pass, f"{where}: FAIL_TO_PASS")
         row.pass_to_pass = _listed(row.pass_to_pass, f"{where}: PASS_TO_PASS")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from traaviis.adapters import swebench_files
+from traaviis.adapters.swebench import records
 from traaviis.objects.canonical import Document
 from traaviis.objects.documents import Receipt, load
 from traaviis.objects.store import Store
@@ -36,7 +36,7 @@ def swebench_summary(
         else:
             cut_short = name in evidence and _cut_short(evidence[name])
             outcomes[name] = "error" if cut_short else "unresolved"
-    return swebench_files.summary(outcomes, faults)
+    return records.summary(outcomes, faults)
 
 
 def _cut_short(detail: Document) -> bool:

@@ -3,13 +3,11 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from traaviis.adapters.lab import Imported, label, write_lab
-from traaviis.adapters.swebench_files import Row, as_bytes, read_rows
-from traaviis.formats.answers import note_origins
+from traaviis.adapters.swebench.records import Row, as_bytes
 from traaviis.objects import files, paths, trees
 from traaviis.objects.canonical import Document
 from traaviis.objects.refusal import Refusal, UsageFault
@@ -38,23 +36,21 @@ class _Edit:
 
 
 def write_task(
-    row: Row, name: str, repository: Path, folder: Path, run: Sequence[str], given: Collection[str]
-) -> Document:
-    """Write a row's files into `folder`, and return its table. `given` are the user's variables."""
+    row: Row, name: str, repository: Path, commit: str, folder: Path, run: Sequence[str]
+) -> tuple[Document, set[str]]:
+    """Write a row's files into `folder`. Return its table, and the paths that its tests see."""
     fail_to_pass, pass_to_pass = _tests(row.fail_to_pass), _tests(row.pass_to_pass)
     objective = row.problem_statement.replace("\0", "").strip()
     if not fail_to_pass:
         raise Unusable("FAIL_TO_PASS is empty, so doing nothing would pass")
     if not objective:
         raise Unusable("its problem_statement is empty")
-    commit = _commit(repository, row.base_commit)
     edits = _applied(repository, commit, row.test_patch, "test_patch")
     fixed = _applied(repository, commit, row.patch or "", "patch")
     hidden = {path: edit for path, edit in edits.items() if edit}
     listing = git(repository, "ls-tree", "-r", "-z", "--name-only", commit)
     tree = {*os.fsdecode(listing).split("\0")[:-1], *hidden}
     argv = _through_python(run) or _usual_command([*fail_to_pass, *pass_to_pass], hidden, tree)
-    runner = Command(argv[0], argv[1:]).runner
 
     for path, edit in hidden.items():
         place = folder / "hidden" / name / path
@@ -62,20 +58,29 @@ def write_task(
         trees.write_file(str(place), [edit.content], edit.mode)
     if fixed:
         (folder / "solutions").mkdir(exist_ok=True)
-        (folder / "solutions" / f"{name}.diff").write_bytes(_whole(row.patch or ""))
-    root = None if "PYTHONPATH" in given else _import_root(runner.name, tree)
+        files.write_whole(folder / "solutions" / f"{name}.diff", _whole(row.patch or ""))
     test = {"fail_to_pass": fail_to_pass, "pass_to_pass": pass_to_pass}
-    return {
+    # Where the bug is in the project's own test runner, a fix must be able to reach it.
+    sources = Command(argv[0], argv[1:]).runner.sources
+    table = {
         "name": name,
         "objective": objective,
-        "subject": {"git": str(repository), "rev": commit},
         "hidden": f"hidden/{name}" if hidden else None,
         "solution": f"solutions/{name}.diff" if fixed else None,
-        # Where the bug is in the project's own test runner, a fix must be able to reach it.
-        "protected": [f"!{path}" for path in runner.sources if path in fixed] or None,
-        "environment": {"PYTHONPATH": root} if root else None,
+        "protected": [f"!{path}" for path in sources if path in fixed] or None,
         "test": [{"run": argv, "timeout": TEST_TIMEOUT, **test}],
     }
+    return table, tree
+
+
+def with_options(argv: list[str], official: Sequence[str]) -> list[str]:
+    """Put the options of the official command in place of ours, where the runner is the same."""
+    theirs = _through_python(["python", "-m", *official] if official[0] == "pytest" else official)
+    start = 3 if argv[1] == "-m" else 2
+    if [word.removeprefix("./") for word in theirs[:start]] != argv[:start]:
+        return argv
+    targets = (word for word in argv[start:] if not word.startswith("-"))
+    return [*argv[:start], *theirs[start:], *targets]
 
 
 def require_outcomes(run: Sequence[str]) -> None:
@@ -92,13 +97,6 @@ def require_outcomes(run: Sequence[str]) -> None:
 
 def _tests(listed: Sequence[str]) -> list[str]:
     return [test for test in dict.fromkeys(listed) if not _NO_TEST.fullmatch(test)]
-
-
-def _commit(repository: Path, revision: str) -> str:
-    wanted = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    if found := git(repository, "rev-parse", *wanted, allowed=(0, 1)).decode().strip():
-        return found
-    raise Unusable(f"{repository} has no commit {revision}; fetch its full history")
 
 
 def _whole(diff: str) -> bytes:
@@ -171,63 +169,11 @@ def _django_labels(tests: list[str], modules: list[str], tree: Collection[str]) 
     )
 
 
-def _import_root(runner: str, tree: Collection[str]) -> str | None:
+def import_root(tree: Collection[str]) -> str | None:
     """Return the folder that an editable install would have put on Python's path."""
-    if runner == "django":
+    if Django.sources[0] in tree:
         return "."
     roots = (
         found[1] for path in tree if (found := re.fullmatch(r"(src|lib)/(\w+/)?\w+\.py", path))
     )
     return max((root for root in roots if f"{root}/__init__.py" not in tree), default=None)
-
-
-def import_swebench(
-    file: str | Path,
-    repositories: Mapping[str, str | Path],
-    into: str | Path,
-    *,
-    test_command: Sequence[str] = (),
-    requirements: Sequence[str] = (),
-    setup: Sequence[str] = (),
-    environment: Mapping[str, str] | None = None,
-    on_task: Callable[[str], None] = lambda name: None,
-) -> Imported:
-    """Write a task for each row whose `repo` is among `repositories`. Nothing of theirs is run."""
-    into, variables = Path(into), dict(environment or {})
-    files.require_vacant(into)
-    require_outcomes(test_command)
-    rows = read_rows(Path(file))
-    clones = {
-        name.lower(): Path(path).expanduser().resolve() for name, path in repositories.items()
-    }
-    if unused := clones.keys() - {row.repo.lower() for row in rows}:
-        known = ", ".join(sorted({row.repo for row in rows})[:20])
-        cause = f"no row of {file} is of {min(unused)!r}; its rows are of {known}"
-        raise UsageFault("REPO_UNKNOWN", cause, "write --repo OWNER/NAME=PATH with one of those")
-    for clone in clones.values():
-        git(clone, "rev-parse", "--git-dir")
-
-    tasks: dict[str, Document] = {}
-    left_out = {}
-    with files.new_folder(into) as folder:
-        for row in rows:
-            name = label(row.instance_id)
-            try:
-                if row.repo.lower() not in clones:
-                    raise Unusable(f"no clone was given: add --repo {row.repo}=PATH")
-                if name in tasks:
-                    raise Unusable(f"an earlier row has taken the name {name}")
-                clone = clones[row.repo.lower()]
-                tasks[name] = write_task(row, name, clone, folder, test_command, variables)
-                on_task(name)
-            except Unusable as reason:
-                left_out[row.instance_id] = str(reason)
-        defaults = {
-            "requirements": list(requirements),
-            "setup": list(setup),
-            "environment": variables,
-        }
-        if tasks:
-            write_lab(folder, into.resolve().name, defaults, list(tasks.values()))
-            note_origins(folder, into, [Path(file), *clones.values()])
-    return Imported(into, list(tasks), left_out)

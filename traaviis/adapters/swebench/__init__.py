@@ -1,0 +1,1 @@
+"""SWE-bench: its rows as tasks, and our scores as its summary."""
