@@ -12,6 +12,7 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import TRVS, row, run, seconds, workbench
@@ -64,7 +65,7 @@ def bare_seconds(tasks: dict[str, str], predictions: Path) -> float:
 def disk(*patterns: str) -> float:
     """A file with several links counts once."""
     places = [place for pattern in patterns for place in Path().glob(pattern)]
-    return int(run("du", "-sc", "--block-size=1", *places).split()[-2]) / MIB
+    return int(run("du", "-scD", "--block-size=1", *places).split()[-2]) / MIB
 
 
 def first_score(rows: Path, predictions: Path) -> float:
@@ -84,7 +85,10 @@ def measure(rows: Path, predictions: Path, verdicts: Path | None) -> None:
     grade = (TRVS, "grade", "lab", "--predictions", predictions, "--summary=summary.json")
     if not Path("summary.json").exists():
         row("The first grading", f"{seconds(*grade):.0f} s")
-    warm, bare = seconds(*grade, "--jobs=1"), bare_seconds(tasks, predictions)
+    # At the same time, on a core each, so that the machine's moods hit both alike.
+    with ThreadPoolExecutor() as pool:
+        grading = pool.submit(seconds, *grade, "--jobs=1")
+        bare, warm = bare_seconds(tasks, predictions), grading.result()
     row(
         "Warm grading over the bare test commands",
         f"{warm / bare:.2f}x ({warm:.0f} s against {bare:.0f} s)",

@@ -28,9 +28,9 @@ def raises(kind, code):
     raise AssertionError
 """,
     "sympy/testing/runtests.py": """
-import runpy
+import runpy, sys
 class PyTestReporter:
-    def entering_test(self, function): pass
+    def entering_test(self, function): sys.stdout.encoding.lower()
     def test_pass(self): pass
     def test_fail(self, why): pass
 class SymPyTests:

@@ -35,8 +35,10 @@ _UNWANTED_LINE = re.compile(rb"(?m)^[ \t]*(-e +\.|\.\[|types-).*")
 
 # The compilers of the official images, and a header that older Pythons include.
 _COMPILERS = ["gcc=11", "gxx=11", "libxcrypt"]
-# Unoptimised code is built several times faster, and gives the same results.
-_QUICK_BUILD = f"CFLAGS='-O0 -g0' CXXFLAGS='-O0 -g0' LDSHARED='{LINKER}'"
+# Unoptimised code is built several times faster. NumPy's builds name the host's headers, which must
+# not come before the compiler's own.
+_FLAGS = "-O0 -g0 -idirafter /usr/include"
+_QUICK_BUILD = f"CFLAGS='{_FLAGS}' CXXFLAGS='{_FLAGS}' LDSHARED='{LINKER}'"
 # Matplotlib's build would download these.
 _MATPLOTLIB_LIBRARIES = ["freetype", "qhull", "pkg-config"]
 _MATPLOTLIB_SETTINGS = (

@@ -40,6 +40,8 @@ def try_row(
     fitted = structs.replace(command, **lists)
     if solved.miss and (solved.miss.is_cheat or after.seen.error):
         cause, run = f"with its own patch, {solved.miss.reason}", after
+    elif "(all)" in after.seen.uncollected:
+        cause, run = "with its own patch, the test runner stops halfway", after
     elif not fitted.fail_to_pass:
         cause, run = "its own patch makes none of its failing tests pass here", after
     elif miss := baseline_miss(fitted, before.seen):

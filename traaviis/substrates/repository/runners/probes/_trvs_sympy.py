@@ -1,7 +1,6 @@
 """SymPy's `bin/test`, reporting each test's outcome."""
 
 import contextlib
-import io
 import os
 import tempfile
 from typing import Any
@@ -68,7 +67,8 @@ def _attach(runner: Any, report: Report, root: str) -> None:
             file.write(_TRIPWIRES.format(*names, package=runner.__package__))
             file.flush()
             _listen(runner, file.name, tests._reporter, lambda *said: seen.append(said[2]))
-            with contextlib.redirect_stdout(io.StringIO()):
+            # Before 1.6 the reporter asks for the stream's encoding.
+            with open(os.devnull, "w", encoding="utf-8") as sink, contextlib.redirect_stdout(sink):
                 plain_test_file(tests, file.name)
         return seen.count("failed") >= 2, "passed" in seen
 
