@@ -11,6 +11,7 @@ from support import ANSWER, sh, write
 
 import traaviis
 from traaviis import Agent, Harness
+from traaviis.sandbox.cache import Cache
 
 FILES = {"a/b/c": "1", "a/d": "2", "e": "3", "f/g": "4"}
 
@@ -152,3 +153,12 @@ def test_agents_and_tests_can_rename_the_subjects_own_folders(bench, rename):
     receipt = bench.packed().episode(rename)
     assert receipt["reward"] == 1
     assert receipt == bench.episode(rename, env={"TRVS_WORKSPACE": "copy"})
+
+
+def test_a_full_cache_drops_a_checkout_before_an_older_build(bench, monkeypatch):
+    monkeypatch.setenv("TRVS_CACHE_DIR", str(bench / "cache"))
+    cache = Cache()
+    for kind in ("setup", "checkout"):
+        size = cache.entry(kind, "key", lambda folder: (folder / "file").write_text("x")).size
+    cache.trim(size)
+    assert [cache.has(kind, "key") for kind in ("setup", "checkout")] == [True, False]

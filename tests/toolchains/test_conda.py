@@ -45,3 +45,11 @@ def test_what_conda_forge_lacks_is_refused_or_gives_no_verdict(bench):
     bench.shell_lab(extra='python = "3.99"').pack()
     said = bench.run("eval", "lab", "--agent", "true", code=None).err
     assert "Python 3.99" in said and "no score" in said
+
+
+def test_a_python_that_the_host_lacks_is_fetched_for_a_run_and_for_its_replay(bench, stranger):
+    bench.shell_lab(extra='python = "3.7"')
+    bench.edit_lab("grep -q", "python -V | grep 3.7 && grep -q")
+    run = bench.packed().evaluate("--output=out", *sh(ANSWER))
+    assert run["totals"]["reward_mean"] == 1
+    stranger.run("verify-episode", *bench.path.glob("out/episode-*"))

@@ -1,8 +1,10 @@
 """A private index stays private. Every index here is a mock on loopback."""
 
+import base64
 import hashlib
 import http.server
 import os
+import platform
 import threading
 
 import pytest
@@ -16,9 +18,14 @@ FILE, CONTENT = "tiny-1.0-py3-none-any.whl", wheel("tiny", {"tiny.py": ""})
 class Answer(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        link = f'<a href="/{FILE}#sha256={hashlib.sha256(CONTENT).hexdigest()}">{FILE}</a>'
+        link = f'<a href="/{FILE}{self.server.fragment}" {self.server.attributes}>{FILE}</a>'
         body = {"/simple/tiny/": link.encode(), f"/{FILE}": CONTENT}.get(self.path, b"")
-        self.send_response(200 if body else 404)
+        if self.server.sign_in not in (None, self.headers["Authorization"]):
+            self.send_response(401)
+        else:
+            self.send_response(
+                self.server.faults.pop() if self.server.faults else 200 if body else 404
+            )
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -35,7 +42,8 @@ def index(bench, monkeypatch):
     """It is also the proxy for all that is not on loopback, and opens no tunnel."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
         server.asked, origin = [], f"http://127.0.0.1:{server.server_port}"
-        server.url = f"{origin}/simple"
+        server.url, server.faults, server.sign_in = f"{origin}/simple", [], None
+        server.fragment, server.attributes = f"#sha256={hashlib.sha256(CONTENT).hexdigest()}", ""
         for name in list(os.environ):
             if name.startswith(("UV_", "PIP_", "XDG_")) or name.lower().endswith("_proxy"):
                 monkeypatch.delenv(name)
@@ -116,3 +124,32 @@ def test_settings_that_cannot_be_read_are_refused_before_any_index_is_asked(benc
     said = bench.refuses("SETTING_INVALID", "pack", "lab").err
     assert file in said and "secret" not in said
     assert index.asked == []
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        {"faults": [503]},
+        {"fragment": ""},
+        {"fragment": f"#md5={hashlib.md5(CONTENT).hexdigest()}"},
+        {"attributes": f'data-requires-python="&gt;={platform.python_version().rstrip("+")}"'},
+    ],
+    ids=["one 503", "no hash", "another hash", "a patch level"],
+)
+def test_an_index_may_be_as_odd_as_pip_allows(bench, index, oddity):
+    vars(index).update(oddity)
+    bench.env["PIP_INDEX_URL"] = index.url
+    bench.shell_lab(extra='requirements = ["tiny"]').pack()
+    assert hashlib.sha256(CONTENT).hexdigest() in (bench / "lab/env.lock").read_text()
+
+
+def test_a_password_signs_in_and_enters_no_lock_or_message(bench, index):
+    index.sign_in = f"Basic {base64.b64encode(b'me:s3cr@t').decode()}"
+    bench.shell_lab(extra='requirements = ["tiny"]')
+    wrong = {"PIP_INDEX_URL": index.url.replace("://", "://me:mistaken@")}
+    said = bench.refuses("TOOLCHAIN_UNAVAILABLE", "pack", "lab", env=wrong).err
+    assert "401" in said and "mistaken" not in said
+    bench.env["UV_INDEX"] = f"ours={index.url}"
+    bench.env |= {"UV_INDEX_OURS_USERNAME": "me", "UV_INDEX_OURS_PASSWORD": "s3cr@t"}
+    assert bench.packed().episode(f"python -m tiny && {ANSWER}")["reward"] == 1
+    assert "s3cr" not in (bench / "lab/env.lock").read_text()

@@ -38,6 +38,9 @@ _LAYOUT = 3
 # The files that toolchains share by hard link.
 SHARED_FILES = "shared"
 
+# Checkouts are large and quick to make again, so they go before builds that are a week older.
+_HEAD_START = 7 * 86400
+
 # Longer than any build may take.
 _MAX_WAIT_SECONDS = 4 * 3600
 
@@ -215,9 +218,10 @@ class Cache:
             except OSError, ValueError, IndexError:
                 held.append((0.0, 0, folder))
         excess, freed = sum(size for _, size, _ in held) - limit, 0
-        for used, size, folder in sorted(held):
+        held.sort(key=lambda each: each[0] - _HEAD_START * each[2].name.startswith("checkout-"))
+        for used, size, folder in held:
             if used > unused_since and freed >= excess:
-                break
+                continue
             with contextlib.suppress(BlockingIOError):
                 lock = self._lock(folder.name, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 try:
