@@ -31,7 +31,7 @@ def read(entries, files):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_list_follows_its_includes_however_it_was_saved(encoding):
-    listed = "# café\r\n\r\n-r ../base.txt\r\n-c pins.txt\r\n-i https://x/simple\r\nb>=1  # why\r\n"
+    listed = "# café\r-r ../base.txt\r\n-c pins.txt\r\n-i https://x/simple\r\nb>=1  # why\r\n"
     files = {"req/dev.txt": listed.encode(encoding), "base.txt": "a", "req/pins.txt": "c<2"}
     assert read("req/dev.txt", files).requirements == ["a", "-c c<2", "b>=1"]
 

@@ -94,7 +94,8 @@ class _Files:
         """As in pip, hashes make a file a lock. Its options about indexes are not obeyed."""
         if depth > _MAX_DEPTH:
             raise ValueError("it includes itself")
-        for line in re.sub(r"\\\r?\n", " ", re.sub(r"(?m)(^|\s)#.*", "", text)).splitlines():
+        bare = "\n".join(re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines())
+        for line in bare.replace("\\\n", " ").splitlines():
             line, *hashes = (part.strip() for part in re.split(r"--hash[= ]", line))
             option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
             if option in ("-r", "--requirement", "-c", "--constraint"):
