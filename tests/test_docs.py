@@ -104,8 +104,10 @@ def test_the_git_import_page_runs(bench):
     assert '"reward_mean": 1.0' in run(bench, "sh", "-ec", script)
 
 
-def test_the_swebench_page_runs(bench):
+def test_the_swebench_page_runs(bench, monkeypatch):
     row = official_row(bench)
+    for name, value in bench.env.items():
+        monkeypatch.setenv(name, value)
     answer = {"instance_id": row["instance_id"], "model_patch": row["patch"]}
     bench.write({"rows.jsonl": as_lines([row]), "predictions.jsonl": as_lines([answer])})
     script = blocks("docs/swebench.md", "sh")[0].replace(
