@@ -63,13 +63,18 @@ class Environments:
             raise Unusable(f"it runs on Python {spec.python}, and tasks need 3.6 or later")
         tree = self._shared.tree(snapshot_id)
         group = row.repo, row.version, row.environment_setup_commit
-        key = (*group, *map(tree.files.get, _BUILD_FILES), *_tools(spec, tree))
-        return self._solved.get(key, lambda: self._solve(row, spec, snapshot_id, read_listed))
+        tools = _tools(spec, tree)
+        key = (*group, *map(tree.files.get, _BUILD_FILES), *tools)
+        return self._solved.get(
+            key, lambda: self._solve(row, spec, tools, snapshot_id, read_listed)
+        )
 
-    def _solve(self, row: Row, spec: Spec, snapshot_id: str, read_listed: Reader) -> Document:
+    def _solve(
+        self, row: Row, spec: Spec, tools: list[str], snapshot_id: str, read_listed: Reader
+    ) -> Document:
         store, tree = self._shared.store, self._shared.tree(snapshot_id)
         listed, project = _listed(spec, read_listed), name_of(row.repo.partition("/")[2])
-        base = [f"python={spec.python}", *_tools(spec, tree)]
+        base = [f"python={spec.python}", *tools]
         programs = self._programs.get(
             (*base, *listed.conda), lambda: self._solvable(base, listed.conda)
         )
@@ -118,7 +123,7 @@ class Environments:
             "as_of": AS_OF,
             "packages": programs[1:] or None,
             "requirements": self._write(f"{project}-{row.version}", held) if held else None,
-            "setup": [_setup(prelude, spec, tree)],
+            "setup": [_setup(prelude, spec, tools, tree)],
         }
 
     def _solvable(self, base: list[str], entries: list[str]) -> list[str]:
@@ -184,10 +189,10 @@ def _with_extras(required: list[str], extras: list[str]) -> list[str]:
     return [_EXTRA.sub("os_name == 'posix'", each) for each in chosen]
 
 
-def _setup(prelude: list[str], spec: Spec, tree: Snapshot) -> str:
+def _setup(prelude: list[str], spec: Spec, tools: list[str], tree: Snapshot) -> str:
     """`develop` keeps its objects in `build/`, so a later build compiles only what has changed."""
     install = f"{SETUP_PY} develop" if "setup.py" in tree else "python -m pip install -e ."
-    flags = f"{_QUICK_BUILD} " if _COMPILERS[0] in _tools(spec, tree) else ""
+    flags = f"{_QUICK_BUILD} " if _COMPILERS[0] in tools else ""
     edited = sorted({edit.rpartition(" ")[2] for edit in spec.edits} & tree.files.keys())
     restore = [f"git checkout --quiet {' '.join(edited)}"] if edited else []
     return "\n".join([*prelude, " && ".join([f"{flags}{install} --no-deps", *restore])])

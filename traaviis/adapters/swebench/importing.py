@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
 from traaviis import __version__
@@ -160,7 +159,7 @@ class _RowTrials:
         return {row.instance_id: found for row, (found, _) in zip(rows, results, strict=True)}
 
     def _recall_or_try(self, row: Row, name: str, spec: Spec | None) -> tuple[Finding, bool]:
-        identity = ids.object_id(msgspec.json.encode(repr(row)))
+        identity = ids.object_id(repr(row).encode())
         finding = self.journal.recall(name, Finding)
         if finding and finding.task and finding.identity == identity:
             with contextlib.suppress(Refusal):  # Some of its files are gone.
